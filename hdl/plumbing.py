@@ -10,9 +10,9 @@ from amaranth.lib import memory
 
 def delayed(m: Module, value: Any, cycles: int = 1, *, reset: bool = False) -> Any:
     """`value`, some cycles later. Only flags that mark data as valid need `reset`."""
-    shape = value.shape()
-    for _ in range(cycles):
-        later = Signal(shape, reset_less=not reset, name="staged")
+    shape, name = value.shape(), getattr(Value.cast(value), "name", "pipe")
+    for cycle in range(1, cycles + 1):
+        later = Signal(shape, reset_less=not reset, name=f"{name}_d{cycle}")
         m.d.sync += later.eq(value)
         value = later
     return value
