@@ -40,7 +40,7 @@ class Timing:
             raise InputError(f"seed must not be negative, as {self.seed} is")
 
     def stall_pattern(self) -> NDArray[np.uint8]:
-        """1 for a pause. Both bus models go round this, so they stall alike."""
+        """1 for a pause. The harness goes round and round it."""
         prime_length = 65537 if self.stall else 1
         return (np.random.default_rng(self.seed).random(prime_length) < self.stall).astype(np.uint8)
 

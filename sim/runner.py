@@ -20,7 +20,7 @@ from convchain.hdl.errors import HardwareError
 from convchain.hdl.isa import Engine
 
 from . import rtl
-from .amaranth.bus import AmaranthBus
+from .amaranth_bus import AmaranthBus
 from .bus import Bus, Timing
 from .compiled.build import accelerator_library
 from .compiled.bus import CompiledBus

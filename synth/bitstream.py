@@ -10,8 +10,9 @@ from .board_top import BoardTop
 from .families import FAMILIES
 from .mapping import synthesise_rtlil
 from .ports import TOP, collector_paused
+from .progress import step
 from .route import Routing, place_and_route, require_room
-from .tools import ecppack, step
+from .tools import ecppack
 
 BITSTREAM = f"{TOP}.bit"
 _ROUTED = f"{TOP}.config"

@@ -12,7 +12,7 @@ from .families import Family
 from .gate_simulator import GateSimulator
 from .gates import expand
 from .ports import flat_ports
-from .tools import step
+from .progress import step
 
 
 class Recording:

@@ -10,7 +10,8 @@ from convchain.constraints.devices import Resources
 
 from .families import Family
 from .ports import TOP, to_rtlil
-from .tools import step, yosys
+from .progress import step
+from .tools import yosys
 
 NETLIST = "netlist.il"
 NETLIST_WITH_MEMORIES = "netlist_with_memories.il"

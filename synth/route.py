@@ -16,7 +16,8 @@ from convchain.hdl.errors import InputError
 from .families import FAMILIES
 from .mapping import NETLIST
 from .ports import TOP, Port
-from .tools import nextpnr_ecp5, step, yosys
+from .progress import step
+from .tools import nextpnr_ecp5, yosys
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,7 +8,7 @@ from amaranth.sim import Simulator
 from convchain.driver.samples import split_samples
 from convchain.hdl.accelerator import Accelerator
 from convchain.hdl.config import Config
-from convchain.sim.amaranth.bus import CLOCK_PERIOD, AmaranthBus
+from convchain.sim.amaranth_bus import CLOCK_PERIOD, AmaranthBus
 from convchain.sim.bus import Timing
 from convchain.sim.example import example
 from convchain.sim.runner import run_evaluations
@@ -16,7 +16,7 @@ from convchain.sim.session import Session
 from convchain.sim.testbenches import BLOCKS
 
 from .check import Recording
-from .tools import step
+from .progress import step
 
 _IMAGE_SIDE = 8
 _TIMING = Timing(memory_latency=8, stall=0.1)

@@ -8,7 +8,8 @@ from pathlib import Path
 from amaranth.lib import wiring
 
 from .ports import TOP, to_rtlil
-from .tools import step, yosys
+from .progress import step
+from .tools import yosys
 
 _LINT_RULES = ("WIDTH", "CASEINCOMPLETE", "CASEOVERLAP", "UNSIGNED", "CMPCONST")
 """Yosys writes operands at their own widths and multiplexers as `casez`, and small

@@ -10,13 +10,13 @@ from importlib import metadata
 from pathlib import Path
 
 from amaranth.lib import wiring
-from filelock import FileLock
-from platformdirs import user_cache_path
 
 from convchain import hdl, synth
+from convchain.hdl.accelerator import Accelerator
 from convchain.hdl.config import Config
-from convchain.hdl.errors import InputError
-from convchain.synth.tools import step, zig
+from convchain.synth.cache import cache_folder, locked
+from convchain.synth.progress import step
+from convchain.synth.tools import zig
 
 from .source import c_source
 
@@ -73,24 +73,14 @@ def cached_library(
     trace: bool = False,
     harness: Path = _BUS_HARNESS,
 ) -> Path:
-    cache = user_cache_path("convchain")
-    library = cache / f"{key}.so"
-    if library.exists():
-        return library
-    try:
-        cache.mkdir(parents=True, exist_ok=True)
-        with FileLock(library.with_suffix(".lock")), tempfile.TemporaryDirectory(dir=cache) as work:
+    library = cache_folder() / f"{key}.so"
+    if not library.exists():
+        with locked(key) as cache, tempfile.TemporaryDirectory(dir=cache) as work:
             if not library.exists():
                 build_library(design(), Path(work), trace=trace, harness=harness).replace(library)
-    except OSError as error:
-        raise InputError(f"cannot build the simulator in {cache}: {error.strerror}") from error
     return library
 
 
 def accelerator_library(config: Config, *, trace: bool = False) -> Path:
-    def design() -> wiring.Component:
-        from convchain.hdl.accelerator import Accelerator
-
-        return Accelerator(config)
-
-    return cached_library(cache_key(config, trace=trace), design, trace=trace)
+    key = cache_key(config, trace=trace)
+    return cached_library(key, partial(Accelerator, config), trace=trace)

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import weakref
+from abc import ABC, abstractmethod
 from ctypes import POINTER, c_char_p, c_int, c_uint32, c_uint64, c_void_p
 from dataclasses import fields
 from pathlib import Path
@@ -36,6 +37,10 @@ def _load(path: Path) -> ctypes.CDLL:
         (library.bus_counts, POINTER(_Counts), [c_void_p]),
         (library.bus_attach, None, [c_void_p, *array, c_uint64, *array, *array]),
         (library.bus_access, c_uint32, [c_void_p, c_int, c_uint32, c_uint32]),
+        (library.bus_ports, c_void_p, [c_void_p]),
+        (library.bus_begin_access, None, [c_void_p, c_int, c_uint32, c_uint32]),
+        (library.bus_before_cycle, c_int, [c_void_p]),
+        (library.bus_after_cycle, c_uint32, [c_void_p]),
         (library.bus_reset, None, [c_void_p]),
         (library.bus_close, None, [c_void_p]),
     )
@@ -44,7 +49,7 @@ def _load(path: Path) -> ctypes.CDLL:
     return library
 
 
-class CompiledBus:
+class HarnessBus(ABC):
     """A `Bus` on a library from `build_library`, which must have been traced to give a VCD."""
 
     def __init__(self, library: Path, timing: Timing, vcd: Path | None = None) -> None:
@@ -71,8 +76,12 @@ class CompiledBus:
             *(video_out.ctypes.data, len(video_out)),
         )
 
+    @abstractmethod
+    def _simulate(self, writing: bool, register: int, value: int) -> int:
+        """Run the design until it has answered a register access."""
+
     def _access(self, writing: bool, register: int, value: int) -> int:
-        answer: int = self._library.bus_access(self._handle, writing, register, value)
+        answer = self._simulate(writing, register, value)
         if self._counts.violation:
             raise HardwareError(f"bus rule broken: {self._counts.violation.decode()}")
         return answer
@@ -82,10 +91,6 @@ class CompiledBus:
 
     def write(self, register: int, value: int) -> None:
         self._access(True, register, value)
-
-    def reset(self) -> None:
-        """Pulse the design's reset. Its RAMs keep their contents."""
-        self._library.bus_reset(self._handle)
 
     def counts(self) -> Counts:
         return Counts(**{item.name: getattr(self._counts, item.name) for item in fields(Counts)})
@@ -100,3 +105,15 @@ class CompiledBus:
 
     def close(self) -> None:
         self._release()
+
+
+class CompiledBus(HarnessBus):
+    """The design is the one that the library was built from."""
+
+    def _simulate(self, writing: bool, register: int, value: int) -> int:
+        answer: int = self._library.bus_access(self._handle, writing, register, value)
+        return answer
+
+    def reset(self) -> None:
+        """Pulse the design's reset. Its RAMs keep their contents."""
+        self._library.bus_reset(self._handle)

@@ -1,5 +1,4 @@
-// The world outside the accelerator's ports. sim/amaranth/model.py does the same in Python,
-// cycle for cycle; sim/bus.py describes both.
+// The world outside the accelerator's ports, for both RTL simulators. sim/bus.py describes it.
 
 #define _LIBCPP_VERBOSE_ABORT(...) __builtin_abort()
 
@@ -83,6 +82,7 @@ struct Harness {
   bool r_taken = false, b_taken = false, source_taken = false;
   bool host_ar_taken = false, host_aw_taken = false, host_w_taken = false, answered = false;
   uint32_t answer = 0;
+  int waited = 0;
 
 #ifdef TRACE
   FILE *vcd_file = nullptr;
@@ -257,15 +257,12 @@ struct Harness {
     counts.interrupt = get(design.irq);
   }
 
-  void tick(bool serve) {
-    if (serve) drive();
-    // This computes the cycle's outputs, and the state that the next cycle starts from.
+  // This computes the cycle's outputs, and the state that the next cycle starts from.
+  void evaluate() {
     design_cycle(state[cycle % 2], state[1 - cycle % 2], wires);
-    if (serve) serve_reads(), serve_writes(), serve_video(), watch_host();
 #ifdef TRACE
     trace();
 #endif
-    cycle++;
   }
 
   // The memory is reset too, and forgets whatever was under way.
@@ -275,28 +272,37 @@ struct Harness {
     ar = aw = w = video = host_r = host_b = {};
     design = {};
     set(design.rst, 1);
-    for (int i = 0; i < RESET_CYCLES; i++) tick(false);
+    for (int i = 0; i < RESET_CYCLES; i++, cycle++) evaluate();
     set(design.rst, 0);
   }
 
-  // Reads pause for at most a cycle per channel, so that polling keeps up with the engines.
-  uint32_t access(bool writing, uint32_t address, uint32_t data) {
+  void begin_access(bool writing, uint32_t address, uint32_t data) {
     set(HOST(araddr), address);
     set(HOST(awaddr), address);
     set(HOST(wdata), data);
     set(HOST(wstrb), 0xF);
     host_ar_taken = writing;
     host_aw_taken = host_w_taken = !writing;
-    answered = false;
-    for (int waited = 0; !answered && !counts.violation; waited++) {
-      require(waited < REGISTER_PATIENCE, "a register access got no response");
-      set(HOST(arvalid), !host_ar_taken && (waited || go()));
-      set(HOST(awvalid), !host_aw_taken && (get(HOST(awvalid)) || go()));
-      set(HOST(wvalid), !host_w_taken && (get(HOST(wvalid)) || go()));
-      set(HOST(rready), host_r.waiting || go());
-      set(HOST(bready), go());
-      tick(true);
-    }
+    answered = false, waited = 0;
+  }
+
+  // Sets the next cycle's inputs, unless the access is over.
+  bool before_cycle() {
+    if (answered || counts.violation) return false;
+    require(waited < REGISTER_PATIENCE, "a register access got no response");
+    // Reads pause for at most a cycle per channel, so that polling keeps up with the engines.
+    set(HOST(arvalid), !host_ar_taken && (waited || go()));
+    set(HOST(awvalid), !host_aw_taken && (get(HOST(awvalid)) || go()));
+    set(HOST(wvalid), !host_w_taken && (get(HOST(wvalid)) || go()));
+    set(HOST(rready), host_r.waiting || go());
+    set(HOST(bready), go());
+    drive();
+    return true;
+  }
+
+  uint32_t after_cycle() {
+    serve_reads(), serve_writes(), serve_video(), watch_host();
+    cycle++, waited++;
     return answer;
   }
 };
@@ -334,8 +340,17 @@ EXPORT void bus_attach(Harness *h, uint8_t *memory, uint64_t size, uint64_t base
 }
 
 EXPORT uint32_t bus_access(Harness *h, int writing, uint32_t address, uint32_t data) {
-  return h->access(writing, address, data);
+  for (h->begin_access(writing, address, data); h->before_cycle(); h->after_cycle()) h->evaluate();
+  return h->answer;
 }
+
+// The steps of bus_access, for a caller that evaluates the design itself through bus_ports.
+EXPORT Ports *bus_ports(Harness *h) { return &h->design; }
+EXPORT void bus_begin_access(Harness *h, int writing, uint32_t address, uint32_t data) {
+  h->begin_access(writing, address, data);
+}
+EXPORT int bus_before_cycle(Harness *h) { return h->before_cycle(); }
+EXPORT uint32_t bus_after_cycle(Harness *h) { return h->after_cycle(); }
 
 EXPORT void bus_close(Harness *h) {
 #ifdef TRACE

@@ -4,15 +4,15 @@ That keeps the build short, and the code of a hundred MACs small enough for a CP
 """
 
 import re
-from collections.abc import Iterator
-from itertools import pairwise
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 from amaranth.hdl import Fragment
 from amaranth.hdl._ir import build_netlist
 from amaranth.lib import wiring
 
-from convchain.synth.ports import TOP, flat_ports
+from convchain.synth.ports import TOP, Port, flat_ports
 
 from .lowering import Lowering, words
 
@@ -34,18 +34,23 @@ class Source(NamedTuple):
     """Defines ``design_init`` and ``design_cycle``."""
 
 
+def port_words(ports: Sequence[Port]) -> dict[str, range]:
+    """Where each port lies among the wires."""
+    sizes = {"clk": 1, "rst": 1} | {name: words(len(signal)) for name, signal, _ in ports}
+    ends = accumulate(sizes.values())
+    return {name: range(end - sizes[name], end) for name, end in zip(sizes, ends, strict=True)}
+
+
 def c_source(design: wiring.Component, *, trace: bool) -> Source:
     """With `trace`, every named signal is probed."""
     ports = flat_ports(design)
-    wires, members, used = {"clk": 0, "rst": 1}, ["clk[1]", "rst[1]"], 2
-    for name, signal, _ in ports:
-        wires[name] = used
-        members.append(f"{name}[{words(len(signal))}]")
-        used += words(len(signal))
+    places = port_words(ports)
+    wires = {name: place.start for name, place in places.items()}
+    members = [f"{name}[{len(place)}]" for name, place in places.items()]
     netlist = build_netlist(
         Fragment.get(design, None), {p.name: (p.signal, None) for p in ports}, name=TOP
     )
-    lowering = Lowering(netlist, wires, used)
+    lowering = Lowering(netlist, wires, sum(map(len, places.values())))
 
     cuts = [0]
     for cells in lowering.clocked.values():

@@ -1,4 +1,4 @@
-"""A small design with the accelerator's ports, for testing the bus models and the driver.
+"""A small design with the accelerator's ports, for testing the bus model and the driver.
 
 It copies `BURSTS` bursts from its base to `TARGET` bytes further on, counting each as a compute
 instruction, and passes video straight through. A register makes it misbehave on purpose.

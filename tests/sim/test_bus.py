@@ -1,4 +1,4 @@
-"""Both bus models, and the driver above them, against a design whose behaviour is known."""
+"""The bus model on both simulators, and the driver, against a design of known behaviour."""
 
 from dataclasses import replace
 
@@ -10,7 +10,7 @@ from convchain.compiler.program import Buffer, Program
 from convchain.hdl.config import Config
 from convchain.hdl.errors import HardwareError, InputError
 from convchain.hdl.isa import Engine
-from convchain.sim.amaranth.bus import AmaranthBus
+from convchain.sim.amaranth_bus import AmaranthBus
 from convchain.sim.bus import Timing
 from convchain.sim.compiled.build import build_library
 from convchain.sim.compiled.bus import CompiledBus
@@ -82,7 +82,7 @@ def test_latency_and_stamps_are_exact(open_bus, latency):
     assert outcome.cycles == BURSTS * burst_cycles + 1
 
 
-def test_the_models_stall_alike_and_by_seed(buses):
+def test_the_simulators_stall_alike_and_by_seed(buses):
     def stamps(name, seed):
         return run(buses[name](stall=0.5, seed=seed))[1].finish_cycles
 

@@ -1,1 +1,0 @@
-"""The design in Amaranth's own simulator."""
