@@ -1,11 +1,10 @@
 """Area and clock. Name rows to measure only those: routing a whole core takes tens of minutes."""
 
 import json
-import re
 import subprocess
 import sys
 
-from .pages import DOCS, ROOT, publish, table
+from .pages import ROOT, publish_row
 
 ROWS = {
     "n1": ("N=1, L=4, ECP5", "--units 1 --lanes 4 --route"),
@@ -31,12 +30,7 @@ def measure(name: str) -> tuple[object, ...]:
 
 def main() -> None:
     for name in sys.argv[1:] or ROWS:
-        row = measure(name)
-        lines = re.findall(
-            r"^\| (N=.*) \|$", (DOCS / "performance.md").read_text("utf-8"), re.MULTILINE
-        )
-        rows = {cells[0]: cells for cells in (*(line.split(" | ") for line in lines), row)}
-        publish("performance.md", "area", table(HEADER, (rows[label] for label in sorted(rows))))
+        publish_row("performance.md", "area", HEADER, measure(name))
 
 
 if __name__ == "__main__":

@@ -5,7 +5,6 @@ Name boards to build only those, or ``frames`` for only the frame rates.
 
 import json
 import os
-import re
 import subprocess
 import sys
 import time
@@ -23,7 +22,7 @@ from convchain.sim.reference import execute
 from convchain.sim.session import Session
 
 from .cycles import MODELS
-from .pages import DOCS, ROOT, model_path, publish, table
+from .pages import ROOT, model_path, publish, publish_row, table
 
 CHARACTER_BITS = 10
 HEADER = (
@@ -48,10 +47,7 @@ def build(board: Board) -> None:
         f"{board.parameters.clock_hz / 1e6:g}",
         *(f"{value:.1f}" for value in measured),
     )
-    builds = (DOCS / "boards.md").read_text("utf-8").split("<!-- builds -->")[1].split("<!--")[0]
-    lines = re.findall(r"^\| (`.*) \|$", builds, re.MULTILINE)
-    rows = {cells[0]: cells for cells in (*(line.split(" | ") for line in lines), row)}
-    publish("boards.md", "builds", table(HEADER, (rows[name] for name in sorted(rows))))
+    publish_row("boards.md", "builds", HEADER, row)
 
 
 def frame(board: Board, name: str) -> tuple[object, ...]:

@@ -64,7 +64,7 @@ PLANTED = [
     (COMPILER, "compiler/segments.py", "oldest = np.minimum(oldest, feed.demand.first)", "pass"),
     (COMPILER, "compiler/residency.py", "self._filled[content] - self._depths[content]", "0"),
     (COMPILER, "compiler/encoding.py", "(first - origin)", "first"),
-    (COMPILER, "compiler/tiles.py", "% stride, last + 1)", "% stride, last)"),
+    (COMPILER, "compiler/tiles.py", "range(first, last + 1)", "range(first, last)"),
     (COMPILER, "compiler/mapping.py", 'kind="stable")', 'kind="stable")[..., ::-1]'),
     (COMPILER, "compiler/transfers.py", "writes=kind is Load", "writes=False"),
     ("tests/test_techniques.py", "compiler/rewrite.py", "bias = bias[:, order]", "pass"),

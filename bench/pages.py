@@ -38,6 +38,14 @@ def publish(page: str, name: str, text: str) -> None:
     path.write_text(filled(path.read_text(encoding="utf-8"), name, text), encoding="utf-8")
 
 
+def publish_row(page: str, name: str, header: Sequence[str], row: Sequence[Any]) -> None:
+    """Replace or add the row that has this first cell. Each row of such a table takes long."""
+    text = (DOCS / page).read_text(encoding="utf-8").split(f"<!-- {name} -->")[1].split("<!--")[0]
+    old = [line.split(" | ") for line in re.findall(r"^\| (.*) \|$", text, re.MULTILINE)[2:]]
+    rows = {cells[0]: cells for cells in (*old, row)}
+    publish(page, name, table(header, (rows[label] for label in sorted(rows))))
+
+
 def model_path(name: str) -> Path:
     return SHARED / "models" / name / "model.onnx"
 

@@ -11,7 +11,8 @@ from convchain.hdl.errors import InputError
 from convchain.sim.session import load
 
 from .models import open_session
-from .options import describe, refuse_clashes
+from .options import describe
+from .outputs import refuse_clashes
 from .tables import evaluation_table
 from .text import counted, printable
 

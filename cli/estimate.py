@@ -1,14 +1,12 @@
-"""convchain estimate, and the report that `run` gives too."""
+"""convchain estimate"""
 
 from argparse import Namespace
-from collections.abc import Mapping
-from pathlib import Path
 
-from convchain.sim.session import Session, load
+from convchain.sim.session import load
 
 from .models import open_session
-from .options import describe, drafts, refuse_clashes
-from .tables import evaluation_table, layer_table, summary
+from .outputs import drafts, refuse_clashes
+from .reports import print_report, save_report
 
 
 def main(arguments: Namespace) -> None:
@@ -19,22 +17,3 @@ def main(arguments: Namespace) -> None:
     with drafts(arguments.report, arguments.plot) as (report, plot):
         save_report(session, report, plot)
     print_report(session, arguments)
-
-
-def save_report(session: Session, report: Path | None, plot: Path | None) -> None:
-    if report:
-        report.write_text(session.report.to_json(), encoding="utf-8")
-    if plot:
-        from .plots import plot_report
-
-        plot_report(session.report, session.program, plot)
-
-
-def print_report(
-    session: Session, arguments: Namespace, errors: Mapping[str, float] | None = None
-) -> None:
-    print(describe(session.config), end="\n\n")
-    if arguments.evaluation:
-        print(evaluation_table(session.program), end="\n\n")
-    print(layer_table(session.report, errors), end="\n\n")
-    print(summary(session.report))

@@ -10,7 +10,8 @@ from convchain.sim.explore import Candidate, explore
 from convchain.sim.session import Session, load
 
 from .models import input_shapes
-from .options import drafts, given_settings, refuse_clashes
+from .options import given_settings
+from .outputs import drafts, refuse_clashes
 from .text import printable, table
 
 

@@ -1,9 +1,10 @@
 """convchain generate"""
 
 from argparse import Namespace
+from contextlib import ExitStack
 
 from convchain.compiler.config_file import config_json
-from convchain.compiler.files import write_file
+from convchain.compiler.files import replacing
 from convchain.driver.c_sources import driver_files
 from convchain.synth.header import c_header
 from convchain.synth.ports import TOP
@@ -16,11 +17,14 @@ from .text import printable
 
 def main(arguments: Namespace) -> None:
     config, name = configuration(arguments), arguments.block or TOP
-    files = {f"{name}.v": to_verilog(build_design(arguments.block, config), name.replace("-", "_"))}
-    if not arguments.block:
-        files |= {f"{TOP}.h": c_header(config), "config.json": config_json(config)}
-        files |= driver_files()
-    for file, text in files.items():
-        write_file(arguments.output / file, text)
-    paths = ", ".join(printable(str(arguments.output / file)) for file in files)
+    companions = {f"{TOP}.h": c_header(config), "config.json": config_json(config)} | driver_files()
+    texts = {f"{name}.v": ""} | ({} if arguments.block else companions)
+    # The files describe each other, so none is replaced until all are ready.
+    with ExitStack() as stack:
+        drafts = {file: stack.enter_context(replacing(arguments.output / file)) for file in texts}
+        design = build_design(arguments.block, config)
+        texts[f"{name}.v"] = to_verilog(design, name.replace("-", "_"))
+        for file, draft in drafts.items():
+            draft.write_bytes(texts[file].encode())
+    paths = ", ".join(printable(str(arguments.output / file)) for file in texts)
     print(f"{describe(config)}\nWrote {paths}")

@@ -10,7 +10,8 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from convchain.compiler.files import read_file
-from convchain.driver.samples import ValueInfo, show_shape, split_samples
+from convchain.compiler.interface import ValueInfo, show_shape
+from convchain.driver.samples import split_samples
 from convchain.driver.tensors import Array
 from convchain.hdl.errors import InputError
 

@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
 from convchain.hdl.errors import HardwareError, InputError
 
@@ -30,3 +31,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
     return 0
+
+
+def console() -> NoReturn:
+    """The process's entry. `kill` and a closed terminal unwind it, so that it tidies up."""
+    for number in signal.Signals:
+        # `nohup` has already chosen to ignore its signal.
+        if number.name in ("SIGTERM", "SIGHUP") and signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, lambda received, _: sys.exit(128 + received))
+    sys.exit(main())

@@ -16,10 +16,10 @@ from convchain.sim.compare import distance, layer_errors, onnx_runtime_outputs
 from convchain.sim.example import example
 from convchain.sim.session import Session, load
 
-from .estimate import print_report, save_report
 from .inputs import Normalisation, read_inputs
 from .models import open_session
-from .options import drafts, refuse_clashes
+from .outputs import drafts, refuse_clashes
+from .reports import print_report, save_report
 from .text import counted, printable
 
 

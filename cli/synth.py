@@ -18,7 +18,8 @@ from convchain.synth.ports import TOP, flat_ports
 from convchain.synth.route import route
 
 from .designs import build_design, count_multipliers
-from .options import configuration, drafts, refuse_clashes
+from .options import configuration
+from .outputs import drafts, refuse_clashes
 from .text import printable
 
 

@@ -4,9 +4,10 @@ from argparse import Namespace
 
 from convchain.hdl.errors import HardwareError, InputError
 from convchain.sim.testbenches import BLOCKS, run_testbench
-from convchain.synth.tools import step
+from convchain.synth.progress import step
 
-from .options import configuration, describe, drafts
+from .options import configuration, describe
+from .outputs import drafts
 from .text import printable
 
 

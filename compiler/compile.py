@@ -13,7 +13,8 @@ from . import rewrite
 from .assembler import Assembler
 from .layout import Layout
 from .network import Layer, Network, Tensor, View
-from .plan import Placed, plan
+from .placement import Placed
+from .plan import plan
 from .program import Buffer, LayerInfo, Program
 from .residency import Residency
 from .segments import Stage

@@ -2,7 +2,7 @@
 
 import heapq
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -35,23 +35,19 @@ BUSY_READ_SHARE = 0.9
 
 
 @dataclass(frozen=True, kw_only=True)
-class Estimate:
+class RunCost:
+    """Of one hardware run, estimated or measured."""
+
     cycles: int
     external_bytes: int
-    layer_cycles: tuple[int, ...]
-    finish_cycles: dict[Engine, list[int]]
+    finish_cycles: Mapping[Engine, Sequence[int]]
 
 
-def estimate(program: Program, *, memory_latency: int = 32) -> Estimate:
+def estimate(program: Program, *, memory_latency: int = 32) -> RunCost:
     model = _Model(program, memory_latency)
     finish = model.run()
     cycles = max(times[-1] for times in finish.values() if times) + RUN_CYCLES
-    return Estimate(
-        cycles=cycles,
-        external_bytes=model.bus_bytes,
-        layer_cycles=program.layer_cycles(finish[Engine.COMPUTE], cycles),
-        finish_cycles=finish,
-    )
+    return RunCost(cycles=cycles, external_bytes=model.bus_bytes, finish_cycles=finish)
 
 
 class _Model:

@@ -33,10 +33,6 @@ class Window(NamedTuple):
     columns: range
     quads: range
 
-    @classmethod
-    def whole(cls, tensor: Tensor) -> "Window":
-        return cls(tensor, range(tensor.width), range(tensor.quads))
-
     @property
     def row_words(self) -> int:
         return len(self.columns) * len(self.quads)

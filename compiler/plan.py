@@ -1,6 +1,6 @@
 """Chooses which layers fuse, how tall their stripes are, and which maps stay on chip."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,27 +9,18 @@ from convchain.hdl.config import Config
 from convchain.hdl.errors import InputError
 
 from .layout import Access, Layout, Ring, Window, ceil_div
-from .mapping import Mapping, mappings
+from .mapping import mappings
 from .network import Layer, Network, Tensor
+from .placement import Placed, place, traffic
 from .segments import Demand, Node, Segment, stripe_bounds
-from .tiles import Tile, splits
+from .tiles import Tile
+from .tiling import in_tiles
 
 MAX_FUSED_LAYERS = 8
 MAX_FUSED_VIDEO_LAYERS = 32
 KEPT_STATES = 3
-TILE_WIDTHS_TRIED = 3
-WORD_PENALTY = 0.125
-"""Cycles that a plan may spend to keep one word off the bus, which others share."""
 FRAME_BUFFER_PENALTY = 16
-"""The same for each word of a map that video would have to leave in external memory."""
-
-
-@dataclass(frozen=True)
-class Placed:
-    segment: Segment
-    rings: dict[Layout, Ring]
-    loaded: tuple[Layout, ...]
-    stored: tuple[Layout, ...]
+"""Cycles that a plan may spend to keep one word of a video's maps out of external memory."""
 
 
 @dataclass(frozen=True)
@@ -162,7 +153,7 @@ class _Planner:
         kept = [p.node.target for p in segment.products if keep and p.node.last_reader >= end]
         if keep and not kept:
             return
-        cost, loaded, stored = self._traffic(segment, before.resident, kept)
+        cost, loaded, stored = traffic(segment, before.resident, kept)
         if self._streams:
             spilled = {layout.window.tensor for layout in stored} - self._streams
             cost += FRAME_BUFFER_PENALTY * sum(tensor.words for tensor in spilled)
@@ -170,108 +161,15 @@ class _Planner:
         key = frozenset((*staying, *kept))
         if key in best and best[key].cost <= before.cost + cost:
             return
-        if rings := self._place(segment, before.resident, loaded, kept):
+        if rings := place(segment, before.resident, loaded, kept):
             step = Placed(segment, rings, loaded, stored)
             best[key] = _State(before.cost + cost, {k: rings[k] for k in key}, (step,), before)
 
-    @staticmethod
-    def _traffic(
-        segment: Segment, resident: dict[Layout, Ring], kept: Sequence[Layout]
-    ) -> tuple[float, tuple[Layout, ...], tuple[Layout, ...]]:
-        """The segment's cost, and the maps that it loads and stores."""
-        loaded = tuple(layout for layout in segment.feeds if layout not in resident)
-        stored = [
-            product
-            for product in segment.products
-            if product.node.must_store or (product.leaves and product.node.target not in kept)
-        ]
-        cycles, words = segment.cycles([segment.feeds[layout] for layout in loaded], stored)
-        return cycles + WORD_PENALTY * words, loaded, tuple(p.node.target for p in stored)
-
-    def _place(
-        self,
-        segment: Segment,
-        resident: dict[Layout, Ring],
-        loaded: Sequence[Layout],
-        kept: Sequence[Layout],
-    ) -> dict[Layout, Ring] | None:
-        """Maps that stay go nearest an end of the RAM, to leave the rest in one piece.
-
-        Loads go lowest: the segment before is done with that space first.
-        """
-        words, rings = self._config.buffer_words, dict(resident)
-        sizes = {layout: layout.whole_words for layout in kept}
-        sizes |= {layout: segment.feeds[layout].ring_words for layout in loaded}
-        sizes |= {
-            p.node.target: p.ring_words for p in segment.products if p.node.target not in kept
-        }
-        for layout, size in sizes.items():
-            taken = sorted((ring.base, ring.base + ring.size) for ring in rings.values())
-            edges = [0, *(edge for pair in taken for edge in pair), words]
-            gaps = [
-                gap for gap in zip(edges[::2], edges[1::2], strict=True) if gap[1] - gap[0] >= size
-            ]
-            if not gaps:
-                return None
-            on_top = layout in kept and words - gaps[-1][1] <= gaps[0][0]
-            rings[layout] = Ring(layout, gaps[-1][1] - size if on_top else gaps[0][0], size)
-        return rings
-
     def _tiled(self, layer: Layer) -> tuple[float, tuple[Placed, ...]]:
-        """Run a layer whose rows do not fit in tiles, from and to external memory."""
         config = self._config
         if self._streams & {layer.output, *(operand.tensor for operand in layer.operands)}:
             raise InputError(
                 f"layer {layer.name!r}: its video rows do not fit in {config.buffer_kib} KiB of "
                 "line buffer per unit; use a larger --buffer-kib"
             )
-        options = []
-        for quads in _halvings(layer.output.quads, config.units):
-            found = mappings(Tile(layer, range(layer.grid[1]), range(quads)), config)
-            fitting = 0
-            for columns in _halvings(layer.grid[1], config.lanes):
-                # A tile in the middle has a margin on both sides, so it is the largest.
-                count = ceil_div(layer.grid[1], columns)
-                middle = range((count - 1) // 2 * columns, layer.grid[1])[:columns]
-                if sample := self._alone(Tile(layer, middle, range(quads)), found):
-                    cost = sample[0] * count * layer.output.quads / quads
-                    options.append((cost, columns, quads))
-                    if (fitting := fitting + 1) == TILE_WIDTHS_TRIED:
-                        break
-        for _, columns, quads in sorted(options):
-            tiles = list(splits(layer, columns, quads))
-            by_quads = {tile.quads: tile for tile in tiles}
-            shared = {quads: mappings(tile, config) for quads, tile in by_quads.items()}
-            steps = [self._alone(tile, shared[tile.quads]) for tile in tiles]
-            if all(steps):
-                return sum(s[0] for s in steps if s), tuple(s[1] for s in steps if s)
-        raise InputError(
-            f"layer {layer.name!r}: the inputs of one output do not fit in {config.buffer_kib} KiB "
-            f"of line buffer in each of {config.units} units; use more --buffer-kib or --units"
-        )
-
-    def _alone(self, tile: Tile, found: Sequence[Mapping]) -> tuple[float, Placed] | None:
-        config, best = self._config, None
-        sources = tuple(Layout(r.window, r.access(config.lanes), config) for r in tile.readings)
-        node = Node(
-            tile, found, self._groups, sources, Layout(tile.output, Access(), config), -1, True
-        )
-        for overlap in (True, False):
-            for bounds in stripe_bounds(tile):
-                segment = Segment(config=config, rounds=len(bounds) - 1, overlap=overlap)
-                segment = segment.preceded_by(node, bounds, leaves=True)
-                cost, loaded, stored = self._traffic(segment, {}, ())
-                if (not best or cost < best[0]) and (rings := self._place(segment, {}, loaded, ())):
-                    best = cost, Placed(segment, rings, loaded, stored)
-            if best:
-                break
-        return best
-
-
-def _halvings(total: int, grain: int) -> list[int]:
-    """Sizes from `total` down to 1, each about half the last, in whole grains while they can be."""
-    sizes = {ceil_div(total, 1 << shift) for shift in range(total.bit_length() + 1)}
-    sizes = {
-        min(ceil_div(size, grain) * grain, total) if size > grain // 2 else size for size in sizes
-    }
-    return sorted(sizes, reverse=True)
+        return in_tiles(layer, config, self._groups)

@@ -103,7 +103,7 @@ class Tile:
             stride, offsets = operand.stride[1], [point.dx for point in operand.points]
             first = min(max(self.columns[0] * stride + min(offsets), 0), tensor.width - 1)
             last = min(max(self.columns[-1] * stride + max(offsets), 0), tensor.width - 1)
-            columns = range(first - first % stride, last + 1)
+            columns = range(first, last + 1)
         if len(self.quads) < self.layer.output.quads:
             starts, band = operand.band_start[self.channels], operand.weights.shape[-1]
             quads = range(int(starts.min()) // QUAD, ceil_div(int(starts.max()) + band, QUAD))

@@ -1,25 +1,13 @@
 """From arrays of samples to evaluations of a model, and back."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
+from convchain.compiler.interface import ValueInfo, show_shape
 from convchain.hdl.errors import InputError
 
 from .tensors import Array, to_fp16
-
-Shape = tuple[int, ...]
-
-
-class ValueInfo(NamedTuple):
-    name: str
-    shape: tuple[int | None, ...] | None
-    """Of one evaluation. A size is None where it is dynamic; the shape, where it is unknown."""
-
-
-def show_shape(shape: Sequence[int | None]) -> str:
-    return "(" + ", ".join("?" if size is None else str(size) for size in shape) + ")"
 
 
 def split_samples(inputs: Sequence[ValueInfo], feeds: Mapping[str, Array]) -> dict[str, Array]:

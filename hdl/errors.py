@@ -7,3 +7,8 @@ class InputError(ValueError):
 
 class HardwareError(RuntimeError):
     """The hardware reported a fault, failed timing, or disagreed with its model."""
+
+
+def one_line(error: Exception) -> str:
+    """A library's message, fit to be quoted in ours."""
+    return " ".join(str(error).split())[:300]

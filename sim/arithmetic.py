@@ -11,10 +11,8 @@ from numpy.typing import NDArray
 from convchain.hdl.config import Arithmetic
 
 from .exact_sums import ExactSums
-from .fp16 import Bits, Flags, ordered_maximum
+from .fp16 import Bits, Flags
 from .staged_sums import StagedSums
-
-__all__ = ["Sums", "new_sums", "ordered_maximum"]
 
 
 class Sums(Protocol):

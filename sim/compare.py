@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 
 from convchain.compiler.compile import compile_network
-from convchain.driver.runtime import HostModel
+from convchain.compiler.host_model import HostModel
 from convchain.driver.samples import join_samples, split_samples
 from convchain.driver.tensors import Array
 from convchain.hdl.errors import InputError
@@ -46,7 +46,7 @@ def onnx_runtime_outputs(
     inner = {name for node in model.graph.node for name in node.output}
     inner -= {value.name for value in model.graph.output}
     model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in extra if name in inner)
-    host = HostModel(model.SerializeToString(), "the model")
+    host = HostModel(model, "the model")
     inputs = split_samples(session.get_inputs(), feeds)
     evaluations = [
         host.run(dict(zip(inputs, arrays, strict=True)))

@@ -8,6 +8,7 @@ from typing import Any
 from tqdm import tqdm
 
 from convchain.compiler.compile import compile_network
+from convchain.compiler.estimate import estimate
 from convchain.compiler.network import Network
 from convchain.constraints.boards import boards
 from convchain.constraints.devices import Resources
@@ -17,7 +18,6 @@ from convchain.synth.resources import fit_resources
 from convchain.synth.survey import read_survey
 
 from .bus import Timing
-from .runner import estimated_cost
 
 _UNITS = (1, 2, 4, 8)
 _LANES = (2, 4, 8)
@@ -56,13 +56,12 @@ def explore(
     candidates, refusals = [], {}
     for config in tqdm(configs, "Compiling", unit="configuration", disable=None, leave=False):
         try:
-            cost = estimated_cost(compile_network(network, config, batch=batch), timing)
+            program = compile_network(network, config, batch=batch)
         except InputError as error:
             refusals[config] = str(error)
         else:
-            candidates.append(
-                Candidate(config=config, cycles=cost.cycles, resources=resources(config))
-            )
+            cycles = estimate(program, memory_latency=timing.memory_latency).cycles
+            candidates.append(Candidate(config=config, cycles=cycles, resources=resources(config)))
     if not candidates:
         raise InputError(refusals.popitem()[1])
     return sorted(candidates, key=lambda c: (c.cycles, c.resources.luts)), refusals

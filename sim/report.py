@@ -4,18 +4,10 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 
+from convchain.compiler.estimate import RunCost
 from convchain.compiler.network import Kind
 from convchain.compiler.program import Program
 from convchain.hdl.isa import Engine
-
-
-@dataclass(frozen=True, kw_only=True)
-class RunCost:
-    """Of one hardware run."""
-
-    cycles: int
-    external_bytes: int
-    finish_cycles: Mapping[Engine, Sequence[int]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,12 +52,8 @@ class Report:
 def make_report(
     program: Program, costs: Sequence[RunCost], *, evaluations: int, samples: int, source: str
 ) -> Report:
-    """A cycle belongs to the layer of the compute instruction that is running, or is next."""
-    cycles = [0] * len(program.layers)
-    for cost in costs:
-        ends = [*cost.finish_cycles[Engine.COMPUTE][:-1], cost.cycles]
-        for layer, start, end in zip(program.compute_layers, [0, *ends[:-1]], ends, strict=True):
-            cycles[layer] += end - start
+    runs = (program.layer_cycles(cost.finish_cycles[Engine.COMPUTE], cost.cycles) for cost in costs)
+    cycles = map(sum, zip(*runs, strict=True))
     layers = tuple(
         LayerReport(
             name=layer.name,

@@ -9,13 +9,13 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
-from convchain.compiler.estimate import estimate
+from convchain.compiler.estimate import RunCost, estimate
 from convchain.compiler.files import replacing
 from convchain.compiler.program import Program
 from convchain.driver.board import RemoteBoard
 from convchain.driver.tensors import Array, Memory, Words, place_inputs, read_results, span
 from convchain.hdl.accelerator import Accelerator
-from convchain.hdl.config import QUAD, Config
+from convchain.hdl.config import Config
 from convchain.hdl.errors import HardwareError
 from convchain.hdl.isa import Engine
 
@@ -24,8 +24,8 @@ from .amaranth_bus import AmaranthBus
 from .bus import Bus, Timing
 from .compiled.build import accelerator_library
 from .compiled.bus import CompiledBus
+from .mismatch import mismatch
 from .reference import ReferenceOutcome, execute
-from .report import RunCost
 
 
 @contextmanager
@@ -47,15 +47,6 @@ def open_bus(sim: str, config: Config, timing: Timing, vcd: Path | None = None) 
         raise failure
 
 
-def estimated_cost(program: Program, timing: Timing) -> RunCost:
-    figures = estimate(program, memory_latency=timing.memory_latency)
-    return RunCost(
-        cycles=figures.cycles,
-        external_bytes=figures.external_bytes,
-        finish_cycles=figures.finish_cycles,
-    )
-
-
 def run_evaluations(
     program: Program, inputs: Mapping[str, Array], bus: Bus | RemoteBoard | None, timing: Timing
 ) -> tuple[list[dict[str, Array]], list[RunCost]]:
@@ -64,7 +55,7 @@ def run_evaluations(
     Inputs are indexed by evaluation first. Without a bus, only the reference runs.
     """
     arrays = [inputs[buffer.view.name] for buffer in program.inputs]
-    count, expected_cost = len(arrays[0]), estimated_cost(program, timing)
+    count, expected_cost = len(arrays[0]), estimate(program, memory_latency=timing.memory_latency)
     patience = _patience_cycles(expected_cost.finish_cycles[Engine.COMPUTE], timing)
     starts = range(0, count, program.batch)
     results: list[dict[str, Array]] = []
@@ -112,7 +103,7 @@ def _run_both(
     outcome = rtl.execute(
         bus, program, rtl_memory, video_in, patience_cycles=patience_cycles, on_compute=on_compute
     )
-    if difference := _difference(program, outcome, rtl_memory, expected, memory):
+    if difference := mismatch(program, outcome, rtl_memory, expected, memory):
         raise HardwareError(f"the RTL disagrees with the reference simulator: {difference}")
     return expected, _cost(outcome)
 
@@ -132,7 +123,7 @@ def _run_board(
     for buffer in program.results:
         board_memory[span(buffer)] = fetched[span(buffer)]
     outcome = rtl.RtlOutcome(**vars(done), video_out=expected.video_out)
-    if difference := _difference(program, outcome, board_memory, expected, memory):
+    if difference := mismatch(program, outcome, board_memory, expected, memory):
         board.resident_image = None
         raise HardwareError(f"the board disagrees with the reference simulator: {difference}")
     return expected, _cost(outcome)
@@ -153,39 +144,3 @@ def _cost(outcome: rtl.RtlOutcome) -> RunCost:
         external_bytes=outcome.external_bytes,
         finish_cycles=outcome.finish_cycles,
     )
-
-
-def _difference(
-    program: Program,
-    outcome: rtl.RtlOutcome,
-    memory: Memory,
-    expected: ReferenceOutcome,
-    expected_memory: Memory,
-) -> str | None:
-    """All of memory is compared, so a stray write shows too."""
-    if (finished := len(outcome.finish_cycles[Engine.COMPUTE])) != len(program.compute_layers):
-        return f"it finished {finished} of {len(program.compute_layers)} compute instructions"
-    for place, got, wanted in (
-        ("memory", memory.view("<u2"), expected_memory.view("<u2")),
-        ("the video output", outcome.video_out.view("<u2"), expected.video_out.view("<u2")),
-    ):
-        if (wrong := np.flatnonzero(got != wanted)).size:
-            first, offset = wrong[0], 2 * int(wrong[0])
-            where = _locate(program, offset) if place == "memory" else f"byte {offset}"
-            return (
-                f"{wrong.size} values in {place} differ, first at {where}: "
-                f"{got[first]:#06x}, not {wanted[first]:#06x}"
-            )
-    if outcome.overflow_at != expected.overflow_at:
-        return f"first overflow at instruction {outcome.overflow_at}, not {expected.overflow_at}"
-    return None
-
-
-def _locate(program: Program, offset: int) -> str:
-    for buffer in program.results:
-        if buffer.offset_bytes is not None and buffer.offset_bytes <= offset < span(buffer).stop:
-            tensor = buffer.tensor
-            shape = (tensor.images, tensor.height, tensor.width, tensor.quads * QUAD)
-            index = np.unravel_index((offset - buffer.offset_bytes) // 2, shape)
-            return f"{buffer.view.name!r}, NHWC {list(map(int, index))}"
-    return f"byte {offset}"

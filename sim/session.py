@@ -6,23 +6,30 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Literal, get_args
 
-import onnx
-
 from convchain.compiler.compile import choose_batch, compile_network
-from convchain.compiler.importer import declared_inputs, import_model, load_model
+from convchain.compiler.estimate import estimate
+from convchain.compiler.host_model import HostModel
+from convchain.compiler.importer import import_model, load_model
+from convchain.compiler.interface import (
+    Model,
+    Shape,
+    ValueInfo,
+    model_inputs,
+    model_outputs,
+    with_shapes,
+)
 from convchain.compiler.network import Network
 from convchain.compiler.program import Program
 from convchain.compiler.program_file import is_program_file, load_program
 from convchain.driver.board import RemoteBoard
-from convchain.driver.runtime import HostModel
-from convchain.driver.samples import Shape, ValueInfo, join_samples, show_shape, split_samples
+from convchain.driver.samples import join_samples, split_samples
 from convchain.driver.tensors import Array
 from convchain.hdl.config import Config
 from convchain.hdl.errors import InputError
 
 from .bus import Timing
 from .report import Report, make_report
-from .runner import estimated_cost, open_bus, run_evaluations
+from .runner import open_bus, run_evaluations
 
 Simulator = Literal["compiled", "amaranth", "reference"]
 Shapes = tuple[tuple[str, Shape], ...]
@@ -42,7 +49,7 @@ class Session:
 
     def __init__(
         self,
-        model: str | os.PathLike[str] | onnx.ModelProto | Program,
+        model: str | os.PathLike[str] | Model,
         config: Config | None = None,
         *,
         sim: Simulator = "compiled",
@@ -64,14 +71,16 @@ class Session:
             raise InputError("a board has no choice of simulator, no waveform, stalls or video")
         if batch is not None and batch < 1:
             raise InputError(f"batch must be at least 1, not {batch}")
-        if not isinstance(model, onnx.ModelProto | Program):
+        if not isinstance(model, Model):
             model = load(Path(model))
-        self.model: onnx.ModelProto | Program = model
+        self.model: Model = model
         self.config = config or default_config(model, board)
         self._sim, self._vcd, self._board = sim, Path(vcd) if vcd else None, board
         self._batch, self._groups, self._video = batch, groups, video
         self._timing = Timing(memory_latency=memory_latency, stall=stall, seed=seed)
-        self._inputs = _fix_shapes(model_inputs(model), input_shapes or {})
+        self._inputs = with_shapes(model_inputs(model), input_shapes)
+        if scalars := [item.name for item in self._inputs if item.shape == ()]:
+            raise InputError(f"input {scalars[0]!r} is a scalar, and has no axis for samples")
         self._networks: dict[Shapes, Network] = {}
         self._programs: dict[tuple[Shapes, int], Program] = {}
         self._last: tuple[Program, Report] | None = None
@@ -85,10 +94,7 @@ class Session:
         return list(self._inputs)
 
     def get_outputs(self) -> list[ValueInfo]:
-        if isinstance(self.model, onnx.ModelProto):
-            return [_value_info(value) for value in self.model.graph.output]
-        known = {b.view.name: ValueInfo(b.view.name, b.view.shape) for b in self.model.results}
-        return [known.get(name, ValueInfo(name, None)) for name in self.model.output_names]
+        return model_outputs(self.model)
 
     def run(self, output_names: Sequence[str] | None, feeds: Mapping[str, Array]) -> list[Array]:
         """The named outputs, or all of them. Samples lie along axis 0 of every array."""
@@ -125,7 +131,7 @@ class Session:
         program = self.compile()
         report = make_report(
             program,
-            [estimated_cost(program, self._timing)],
+            [estimate(program, memory_latency=self._timing.memory_latency)],
             evaluations=program.batch,
             samples=program.batch * program.inputs[0].view.shape[0],
             source="estimate",
@@ -149,7 +155,7 @@ class Session:
             raise InputError("this needs the ONNX model, not a compiled program")
         key = self._key(shapes)
         if key not in self._networks:
-            self._networks[key] = import_model(self.model, [shape for _, shape in key])
+            self._networks[key] = import_model(self.model, dict(key))
         return self._networks[key]
 
     def compile(self, shapes: Mapping[str, Shape] | None = None, evaluations: int = 1) -> Program:
@@ -166,13 +172,7 @@ class Session:
         return self._programs[key]
 
     def _key(self, shapes: Mapping[str, Shape] | None) -> Shapes:
-        key = []
-        for name, shape in _fix_shapes(self._inputs, shapes or {}):
-            if shape is None or None in shape[1:]:
-                declared = "no shape" if shape is None else f"shape {show_shape(shape)}"
-                raise InputError(f"input {name!r} has {declared}: give its sizes (--input-shape)")
-            key.append((name, tuple(size or 1 for size in shape)))
-        return tuple(key)
+        return tuple((item.name, item.settled()) for item in with_shapes(self._inputs, shapes))
 
     def _require_last(self) -> tuple[Program, Report]:
         if self._last is None:
@@ -191,39 +191,11 @@ class Session:
             raise InputError("the program was not compiled for video")
 
 
-def load(path: Path) -> onnx.ModelProto | Program:
+def load(path: Path) -> Model:
     return load_program(path) if is_program_file(path) else load_model(path)
 
 
-def default_config(model: onnx.ModelProto | Program, board: RemoteBoard | None = None) -> Config:
+def default_config(model: Model, board: RemoteBoard | None = None) -> Config:
     if isinstance(model, Program):
         return model.config
     return board.config if board else Config()
-
-
-def model_inputs(model: onnx.ModelProto | Program) -> list[ValueInfo]:
-    if isinstance(model, Program):
-        return [ValueInfo(buffer.view.name, buffer.view.shape) for buffer in model.inputs]
-    return [ValueInfo(name, tuple(dims) if dims else None) for name, dims in declared_inputs(model)]
-
-
-def _value_info(value: onnx.ValueInfoProto) -> ValueInfo:
-    tensor = value.type.tensor_type
-    sizes = tuple(dim.dim_value if dim.dim_value > 0 else None for dim in tensor.shape.dim)
-    return ValueInfo(value.name, sizes if tensor.HasField("shape") else None)
-
-
-def _fix_shapes(inputs: list[ValueInfo], shapes: Mapping[str, Sequence[int]]) -> list[ValueInfo]:
-    declared = dict(inputs)
-    for name, shape in shapes.items():
-        if name not in declared:
-            raise InputError(f"the model's inputs are {list(declared)}, not {name!r}")
-        wanted = declared[name] or (None,) * len(shape)
-        if len(wanted) != len(shape) or not all(
-            size > 0 and want in (None, size) for want, size in zip(wanted, shape, strict=True)
-        ):
-            raise InputError(
-                f"input {name!r} has shape {show_shape(wanted)}, not {show_shape(shape)}"
-            )
-        declared[name] = tuple(shape)
-    return [ValueInfo(*item) for item in declared.items()]

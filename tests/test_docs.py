@@ -2,17 +2,22 @@
 
 import re
 import shlex
+from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
+from PIL import Image
 
 from bench import instructions
 from bench.pages import DOCS, ROOT, filled
 from convchain.cli.main import main
 from convchain.cli.parser import build_parser
 from convchain.sim.example import example
+from tests.sim.small import SMALL_OPTIONS
 
+TINY_OPTIONS = [*SMALL_OPTIONS, "--units", "1", "--lanes", "1"]
 PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
 
 
@@ -37,12 +42,22 @@ def test_the_readme_shows_what_the_first_command_prints(capsys):
     assert printed in PAGES[0].read_text(encoding="utf-8"), "run: uv run python -m bench.cycles"
 
 
-def test_the_steps_from_an_export_to_a_run_work(tmp_path, monkeypatch):
+@pytest.mark.parametrize("page", filter(commands, PAGES), ids=lambda page: page.name)
+def test_every_command_runs_on_small_hardware(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    onnx.save(example()[0], "model.onnx")
-    np.save("x.npy", np.random.default_rng(0).random((2, 3, 32, 32)))
-    assert [main(arguments) for arguments in commands(DOCS / "exporting.md")] == [0] * 4
-    assert np.load("y.npz")["scores"].shape == (2, 10)
+    model, feeds = example(8)
+    onnx.save(model, "model.onnx")
+    np.save("x.npy", feeds["image"])
+    Image.new("RGB", (20, 10), "teal").save("photo.jpg")
+    for command, *options in commands(page):
+        # tests/board/ runs these two against stand-ins for the port and for the slow routing.
+        if "--port" in options or (command == "synth" and "--board" in options):
+            continue
+        # The page's own options come last, so they win.
+        small = TINY_OPTIONS if command == "synth" else SMALL_OPTIONS
+        assert main([command, *small, *options]) == 0, options
+        named = [b for a, b in pairwise(options) if a in ("-o", "--output", "--report", "--plot")]
+        assert all(Path(name).exists() for name in named), options
 
 
 def test_the_tables_of_instructions_and_registers_are_current():

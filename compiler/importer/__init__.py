@@ -4,8 +4,8 @@
 with the rules in `operators`, `fusion` merges neighbours, and `rounding` makes them FP16.
 """
 
-from .loading import declared_inputs, load_model
+from .loading import load_model
 from .lowering import import_model
 from .operators import operator_table
 
-__all__ = ["declared_inputs", "import_model", "load_model", "operator_table"]
+__all__ = ["import_model", "load_model", "operator_table"]

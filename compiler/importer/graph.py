@@ -17,10 +17,11 @@ import onnx.inliner
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
-from convchain.hdl.errors import InputError
+from convchain.compiler.host_model import require_loaded
+from convchain.compiler.interface import Shape, real_inputs
+from convchain.hdl.errors import InputError, one_line
 
-from .limits import MAX_NODES, MAX_VALUES, MIN_OPSET, one_line
-from .loading import Shape, real_inputs
+from .limits import MAX_NODES, MAX_VALUES, MIN_OPSET
 from .node import COMPARISONS, Node, Port
 
 _QUANTISED = ("Quantize", "Dequantize", "QLinear", "Integer", "QGemm", "NBits")
@@ -46,6 +47,7 @@ def analyse(model: onnx.ModelProto, shapes: Sequence[Shape]) -> Graph:
             raise InputError(f"the model's functions are not valid: {one_line(error)}") from error
     opsets = {_domain(opset.domain): opset.version for opset in model.opset_import}
     _check(model.graph, opsets.get("", 0))
+    require_loaded(model)
     inputs = tuple(
         Port(value.name, helper.make_tensor_type_proto(value.type.tensor_type.elem_type, shape))
         for value, shape in zip(real_inputs(model), shapes, strict=True)
@@ -126,8 +128,6 @@ def _constant(name: str, array: NDArray[Any]) -> Port:
 
 
 def _stored(name: str, tensor: onnx.TensorProto) -> Port:
-    if tensor.data_location == onnx.TensorProto.EXTERNAL:
-        raise InputError(f"the external data of {name!r} is not loaded: pass the model's path")
     try:
         return _constant(name, numpy_helper.to_array(tensor))
     except (ValueError, TypeError, KeyError) as error:

@@ -6,10 +6,11 @@ from contextlib import suppress
 from itertools import groupby
 from typing import NamedTuple
 
+from convchain.compiler.interface import Shape
+
 from .builder import Builder
 from .layout import AXES, Value, usual_roles
 from .limits import Unsupported
-from .loading import Shape
 from .node import Node, Port
 from .operators import OPERATORS, RESHAPES
 

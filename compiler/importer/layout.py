@@ -15,10 +15,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from convchain.compiler.interface import Shape
 from convchain.compiler.network import Tensor
 
 from .limits import Unsupported
-from .loading import Shape
 
 AXES = "nhwc"
 

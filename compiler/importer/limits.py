@@ -31,8 +31,3 @@ class Unsupported(Exception):
 def check_side(size: int) -> None:
     if size > MAX_SIDE:
         raise Unsupported(f"a side of {size} exceeds the limit of {MAX_SIDE} rows or columns")
-
-
-def one_line(error: Exception) -> str:
-    """A library's message, fit to be quoted in ours."""
-    return " ".join(str(error).split())[:300]

@@ -1,9 +1,8 @@
 """Walks a graph and gives each node to the accelerator or the host, or refuses it."""
 
 import math
-import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
+from convchain.compiler.interface import Shape, model_inputs, with_shapes
 from convchain.compiler.network import Network, Tensor, View
 from convchain.hdl.errors import InputError
 
@@ -21,7 +21,7 @@ from .graph import Graph, analyse
 from .input_layouts import find_wishes, place
 from .layout import Value
 from .limits import MAX_VALUES, Unsupported
-from .loading import Shape, load_model, settle_shapes
+from .loading import load_model
 from .node import Node, Port
 from .operators import OPERATORS
 from .rearrange import tidy
@@ -34,15 +34,16 @@ _NAMES_SHOWN = 20
 
 
 def import_model(
-    model: Path | onnx.ModelProto, input_shapes: Sequence[Shape] | None = None
+    model: Path | onnx.ModelProto, input_shapes: Mapping[str, Shape] | None = None
 ) -> Network:
     """One evaluation of a model as a network, or an `InputError` that says why there is none.
 
-    `input_shapes` follows the order of `declared_inputs`. Without it, a dynamic batch is 1.
+    `input_shapes` fixes dynamic sizes. Without it, a dynamic batch is 1.
     """
-    if isinstance(model, str | os.PathLike):
-        model = load_model(Path(model))
-    graph = analyse(model, settle_shapes(model, input_shapes))
+    if isinstance(model, Path):
+        model = load_model(model)
+    inputs = with_shapes(model_inputs(model), input_shapes)
+    graph = analyse(model, [item.settled() for item in inputs])
     # Weights that are not finite are refused when they are rounded.
     with np.errstate(all="ignore"):
         return _Lowering(graph).network()

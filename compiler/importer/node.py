@@ -7,8 +7,9 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
+from convchain.compiler.interface import Shape
+
 from .limits import Unsupported
-from .loading import Shape
 
 FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.DOUBLE)
 COMPARISONS = {

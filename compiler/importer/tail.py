@@ -3,14 +3,12 @@
 from collections.abc import Sequence
 
 import onnx
-import onnxruntime
 from onnx import helper, numpy_helper
 
+from convchain.compiler.host_model import HostModel
 from convchain.compiler.network import Tail
-from convchain.hdl.errors import InputError
 
 from .graph import Graph
-from .limits import one_line
 from .node import Node, Port
 
 _HEAVY = ("Conv", "Pool", "Gemm", "MatMul", "Einsum", "Attention", "LSTM", "GRU", "RNN")
@@ -65,16 +63,5 @@ def build_tail(graph: Graph, nodes: Sequence[Node], inputs: Sequence[Port]) -> T
     # Before IR version 4, initializers had to be inputs as well.
     version = max(helper.find_min_ir_version_for(opsets, ignore_unknown=True), 4)
     model = helper.make_model(body, opset_imports=opsets, ir_version=version).SerializeToString()
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4
-    options.intra_op_num_threads = 1
-    try:
-        onnxruntime.InferenceSession(
-            model, options, providers=["CPUExecutionProvider"], enable_fallback=False
-        )
-    # ONNX Runtime's errors share no base class but this.
-    except Exception as error:
-        raise InputError(
-            f"the host cannot run the model's last nodes: {one_line(error)}"
-        ) from error
+    HostModel(model, "the model's last nodes")  # To refuse now what it could not run.
     return Tail(model=model, operators=tuple(proto.op_type for proto in protos))

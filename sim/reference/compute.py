@@ -12,7 +12,8 @@ from convchain.hdl.errors import HardwareError
 from convchain.hdl.isa import COORDINATE_BITS, Compute, Content, End, Select, Tap
 from convchain.hdl.line_buffer import MINUS_INFINITY_QUAD
 
-from ..arithmetic import new_sums, ordered_maximum
+from ..arithmetic import new_sums
+from ..fp16 import ordered_maximum
 from .chip import Chip, Numbers, quad_places, walk
 
 

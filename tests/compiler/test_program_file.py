@@ -1,5 +1,7 @@
 from dataclasses import asdict, replace
 
+import numpy as np
+import onnx
 import pytest
 
 from convchain.compiler import program_file
@@ -54,3 +56,23 @@ def test_a_wrong_description_is_refused_despite_its_checksum(change, program, pa
     save_program(replace(program, **change), path)
     with pytest.raises(InputError, match="damaged"):
         load_program(path)
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_a_tail_cannot_read_files(program, path, sparse, monkeypatch):
+    monkeypatch.chdir(path.parent)
+    np.arange(10, dtype=np.float32).tofile("private")
+    tail = onnx.load_model_from_string(program.tail.model)
+    tensor = onnx.TensorProto(name="w", data_type=1, dims=[10], data_location="EXTERNAL")
+    tensor.external_data.add(key="location", value="private")
+    if sparse:
+        indices = onnx.numpy_helper.from_array(np.arange(10))
+        tail.graph.sparse_initializer.add(values=tensor, indices=indices, dims=[10])
+    else:
+        tail.graph.initializer.append(tensor)
+    tail.graph.node[0].CopyFrom(
+        onnx.helper.make_node("Add", [tail.graph.input[0].name, "w"], ["scores"])
+    )
+    save_program(replace(program, tail=replace(program.tail, model=tail.SerializeToString())), path)
+    with pytest.raises(InputError, match="external data of 'w'"):
+        Session(path, sim="reference").run(None, example(8)[1])

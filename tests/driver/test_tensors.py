@@ -3,9 +3,10 @@ from itertools import permutations
 import numpy as np
 import pytest
 
+from convchain.compiler.interface import ValueInfo
 from convchain.compiler.network import Tensor, View
 from convchain.compiler.program import Buffer
-from convchain.driver.samples import ValueInfo, split_samples
+from convchain.driver.samples import split_samples
 from convchain.driver.tensors import decode, encode, to_fp16
 from convchain.hdl.errors import InputError
 

@@ -3,13 +3,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from convchain.compiler.estimate import RunCost
 from convchain.hdl.errors import HardwareError, InputError
 from convchain.hdl.isa import Engine
 from convchain.sim import runner, session
 from convchain.sim.compare import distance, layer_errors, onnx_runtime_outputs
 from convchain.sim.compiled import build
 from convchain.sim.example import example
-from convchain.sim.report import RunCost, make_report
+from convchain.sim.report import make_report
 from convchain.sim.session import Session
 from tests.sim.small import SMALL, pointwise, pointwise_model, whole_numbers
 
@@ -108,7 +109,10 @@ def test_a_cached_simulator_is_not_built_again(monkeypatch):
         ({"memory_latency": 0}, "latency must be"),
         ({"sim": "reference", "stall": 0.5}, "no stalls"),
         ({"input_shapes": {"z": (1,)}}, "inputs are"),
-        ({"input_shapes": {"x": (1, 3, 4, 7)}}, r"\(\?, 3, 4, 6\), not \(1, 3, 4, 7\)"),
+        (
+            {"input_shapes": {"x": (1, 3, 4, 7)}},
+            r"\(\?, 3, 4, 6\).* not \(1, 3, 4, 7\)",
+        ),
     ],
 )
 def test_bad_options_are_refused_at_once(options, message):

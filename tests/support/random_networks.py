@@ -16,7 +16,8 @@ from convchain.compiler.network import (
     View,
 )
 from convchain.hdl.bias import encode_bias
-from convchain.sim.arithmetic import new_sums, ordered_maximum
+from convchain.sim.arithmetic import new_sums
+from convchain.sim.fp16 import ordered_maximum
 
 
 def nhwc(tensor):

@@ -7,7 +7,8 @@ import onnx
 import pytest
 from onnx import helper
 
-from convchain.compiler.importer import declared_inputs, import_model, load_model
+from convchain.compiler.importer import import_model, load_model
+from convchain.compiler.interface import model_inputs
 from convchain.hdl.errors import InputError
 from tests.support.float_network import assert_close, checked, evaluate, onnx_runtime
 from tests.support.models import ModelBuilder
@@ -48,7 +49,7 @@ def test_shape_chain_follows_the_given_shape():
     batch = b.node("Unsqueeze", b.node("Gather", b.node("Shape", y), np.int64(0)), [0])
     rest = b.node("Constant", value_ints=[-1])
     model = b.model(b.node("Reshape", y, b.node("Concat", batch, rest, axis=0)))
-    network = import_model(with_dynamic(model, 0, 2, 3), [(2, 3, 5, 6)])
+    network = import_model(with_dynamic(model, 0, 2, 3), {"x0": (2, 3, 5, 6)})
     assert network.tail is None
     assert_close(evaluate(network, b.feeds), onnx_runtime(model, b.feeds))
 
@@ -75,24 +76,24 @@ def test_unsorted_nodes_and_initializers_listed_as_inputs():
     expected = onnx_runtime(model, b.feeds)
     model.graph.node.reverse()
     model.graph.input.extend(helper.make_value_info(k, b.types[k]) for k in b.constants)
-    assert declared_inputs(model) == [("x0", (1, 3, 4, 4))]
+    assert model_inputs(model) == [("x0", (1, 3, 4, 4))]
     assert_close(evaluate(import_model(model), b.feeds), expected)
 
 
 def test_dynamic_batch_is_1_and_other_sizes_must_be_given():
     assert import_model(with_dynamic(small_model(), 0)).inputs[0][0].shape == (1, 3, 8, 8)
-    with pytest.raises(InputError, match=r"\(1, 3, \?, 8\): pass --input-shape"):
+    with pytest.raises(InputError, match=r"\(1, 3, \?, 8\): .*--input-shape"):
         import_model(with_dynamic(small_model(), 2))
 
 
 def test_wrong_shape_names_both():
     with pytest.raises(InputError, match=r"\(1, 3, 8, 8\) in the model, not \(1, 8, 8, 3\)"):
-        import_model(small_model(), [(1, 8, 8, 3)])
+        import_model(small_model(), {"x0": (1, 8, 8, 3)})
 
 
 def test_shape_too_small_for_a_kernel():
     with pytest.raises(InputError, match="conv0"):
-        import_model(with_dynamic(small_model(), 2), [(1, 3, 1, 8)])
+        import_model(with_dynamic(small_model(), 2), {"x0": (1, 3, 1, 8)})
 
 
 @pytest.mark.parametrize("opset", [6, 1000])

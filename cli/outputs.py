@@ -1,0 +1,23 @@
+"""Keeping a command's output files safe."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from convchain.compiler.files import replacing
+from convchain.hdl.errors import InputError
+
+
+def refuse_clashes(written: Sequence[Path | None], read: Sequence[Path | None]) -> None:
+    seen = {path.resolve() for path in read if path}
+    for path in filter(None, written):
+        if path.resolve() in seen:
+            raise InputError(f"{path} is named twice, and would be overwritten")
+        seen.add(path.resolve())
+
+
+@contextmanager
+def drafts(*paths: Path | None) -> Iterator[list[Path | None]]:
+    """Fail before the work if a file cannot be written, and replace none unless all goes well."""
+    with ExitStack() as stack:
+        yield [stack.enter_context(replacing(path)) if path else None for path in paths]

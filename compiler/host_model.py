@@ -1,0 +1,64 @@
+"""ONNX Runtime on the host: for a model's tail, and to compare results with."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+from numpy.typing import NDArray
+
+from convchain.hdl.errors import InputError, one_line
+
+_FATAL_ONLY = 4
+_NUMPY_NAMES = {"float": "float32", "double": "float64"}
+
+
+class HostModel:
+    """An ONNX model on the CPU. `what` names it in errors."""
+
+    def __init__(self, model: onnx.ModelProto | bytes, what: str) -> None:
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = _FATAL_ONLY
+        options.add_session_config_entry("session.load_model_format", "ONNX")
+        self._what = what
+        try:
+            proto = onnx.load_model_from_string(model) if isinstance(model, bytes) else model
+            require_loaded(proto)
+            self._session = onnxruntime.InferenceSession(
+                proto.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=False
+            )
+        except Exception as error:  # ONNX Runtime's errors share no narrower base.
+            raise InputError(f"the host cannot load {what}: {one_line(error)}") from error
+
+    def run(self, values: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+        """One evaluation. Inputs are picked from `values` by name, and cast."""
+        names = [item.name for item in self._session.get_outputs()]
+        try:
+            feeds = {}
+            for item in self._session.get_inputs():
+                element = item.type.removeprefix("tensor(").removesuffix(")")
+                feeds[item.name] = np.asarray(values[item.name], _NUMPY_NAMES.get(element, element))
+            return dict(zip(names, self._session.run(names, feeds), strict=True))
+        except Exception as error:
+            raise InputError(f"the host cannot run {self._what}: {one_line(error)}") from error
+
+
+def require_loaded(model: onnx.ModelProto) -> None:
+    """ONNX Runtime would look for a tensor's external data in the working folder."""
+    for tensor in _tensors(model):
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            raise InputError(
+                f"the external data of {tensor.name!r} is not loaded: pass the model's path"
+            )
+
+
+def _tensors(message: Any) -> Iterator[onnx.TensorProto]:
+    """All of them, unlike ONNX's own walk, which leaves out the sparse ones."""
+    if isinstance(message, onnx.TensorProto):
+        yield message
+        return
+    for field, value in message.ListFields():
+        if field.message_type:
+            for inner in [value] if hasattr(value, "ListFields") else value:
+                yield from _tensors(inner)

@@ -1,0 +1,83 @@
+"""The names and shapes of a model's inputs and outputs, as its user sees them."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import onnx
+
+from convchain.hdl.errors import InputError
+
+from .program import Program
+
+Shape = tuple[int, ...]
+Model = onnx.ModelProto | Program
+
+
+class ValueInfo(NamedTuple):
+    name: str
+    shape: tuple[int | None, ...] | None
+    """Of one evaluation. A size is None where it is dynamic; the shape, where it is unknown."""
+
+    def narrowed(self, shape: Sequence[int]) -> "ValueInfo":
+        """The input with this shape, which must be one that it allows."""
+        wanted = (None,) * len(shape) if self.shape is None else self.shape
+        if len(wanted) != len(shape) or not all(
+            size > 0 and want in (None, size) for want, size in zip(wanted, shape, strict=True)
+        ):
+            raise InputError(
+                f"input {self.name!r} has shape {show_shape(wanted)} in the model, "
+                f"not {show_shape(shape)}"
+            )
+        return self._replace(shape=tuple(map(int, shape)))
+
+    def settled(self) -> Shape:
+        """The input's shape, with a dynamic batch as 1. Its other sizes must be known."""
+        if self.shape is None or None in self.shape[1:]:
+            declared = "no shape" if self.shape is None else f"shape {show_shape(self.shape)}"
+            raise InputError(f"input {self.name!r} has {declared}: give its sizes (--input-shape)")
+        return tuple(size or 1 for size in self.shape)
+
+
+def show_shape(shape: Sequence[int | None]) -> str:
+    return "(" + ", ".join("?" if size is None else str(size) for size in shape) + ")"
+
+
+def real_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
+    """The graph's inputs without the initializers that old exporters list among them."""
+    constants = {tensor.name for tensor in model.graph.initializer}
+    inputs = [value for value in model.graph.input if value.name not in constants]
+    for value in inputs:
+        if not value.type.HasField("tensor_type"):
+            raise InputError(f"input {value.name!r} is not a tensor")
+    return inputs
+
+
+def model_inputs(model: Model) -> list[ValueInfo]:
+    if isinstance(model, Program):
+        return [ValueInfo(buffer.view.name, buffer.view.shape) for buffer in model.inputs]
+    return [_declared(value) for value in real_inputs(model)]
+
+
+def model_outputs(model: Model) -> list[ValueInfo]:
+    if isinstance(model, Program):
+        shapes = {buffer.view.name: buffer.view.shape for buffer in model.results}
+        return [ValueInfo(name, shapes.get(name)) for name in model.output_names]
+    return [_declared(value) for value in model.graph.output]
+
+
+def with_shapes(
+    inputs: Sequence[ValueInfo], shapes: Mapping[str, Sequence[int]] | None
+) -> list[ValueInfo]:
+    """The inputs, with those that `shapes` names narrowed."""
+    by_name = {item.name: item for item in inputs}
+    for name, shape in (shapes or {}).items():
+        if name not in by_name:
+            raise InputError(f"the model's inputs are {list(by_name)}, not {name!r}")
+        by_name[name] = by_name[name].narrowed(shape)
+    return [by_name[item.name] for item in inputs]
+
+
+def _declared(value: onnx.ValueInfoProto) -> ValueInfo:
+    tensor = value.type.tensor_type
+    sizes = tuple(dim.dim_value if dim.dim_value > 0 else None for dim in tensor.shape.dim)
+    return ValueInfo(value.name, sizes if tensor.HasField("shape") else None)

@@ -1,0 +1,57 @@
+"""What a segment costs on the bus, and where its rings lie in the line buffers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from .layout import Layout, Ring
+from .segments import Segment
+
+WORD_PENALTY = 0.125
+"""Cycles that a plan may spend to keep one word off the bus, which others share."""
+
+
+@dataclass(frozen=True)
+class Placed:
+    segment: Segment
+    rings: dict[Layout, Ring]
+    loaded: tuple[Layout, ...]
+    stored: tuple[Layout, ...]
+
+
+def traffic(
+    segment: Segment, resident: dict[Layout, Ring], kept: Sequence[Layout]
+) -> tuple[float, tuple[Layout, ...], tuple[Layout, ...]]:
+    """The segment's cost, and the maps that it loads and stores."""
+    loaded = tuple(layout for layout in segment.feeds if layout not in resident)
+    stored = [
+        product
+        for product in segment.products
+        if product.node.must_store or (product.leaves and product.node.target not in kept)
+    ]
+    cycles, words = segment.cycles([segment.feeds[layout] for layout in loaded], stored)
+    return cycles + WORD_PENALTY * words, loaded, tuple(p.node.target for p in stored)
+
+
+def place(
+    segment: Segment,
+    resident: dict[Layout, Ring],
+    loaded: Sequence[Layout],
+    kept: Sequence[Layout],
+) -> dict[Layout, Ring] | None:
+    """Maps that stay go nearest an end of the RAM, to leave the rest in one piece.
+
+    Loads go lowest: the segment before is done with that space first.
+    """
+    words, rings = segment.config.buffer_words, dict(resident)
+    sizes = {layout: layout.whole_words for layout in kept}
+    sizes |= {layout: segment.feeds[layout].ring_words for layout in loaded}
+    sizes |= {p.node.target: p.ring_words for p in segment.products if p.node.target not in kept}
+    for layout, size in sizes.items():
+        taken = sorted((ring.base, ring.base + ring.size) for ring in rings.values())
+        edges = [0, *(edge for pair in taken for edge in pair), words]
+        gaps = [gap for gap in zip(edges[::2], edges[1::2], strict=True) if gap[1] - gap[0] >= size]
+        if not gaps:
+            return None
+        on_top = layout in kept and words - gaps[-1][1] <= gaps[0][0]
+        rings[layout] = Ring(layout, gaps[-1][1] - size if on_top else gaps[0][0], size)
+    return rings
