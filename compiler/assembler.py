@@ -2,7 +2,6 @@
 
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +11,6 @@ from numpy.typing import NDArray
 from convchain.hdl.config import WORD_BYTES, Config
 from convchain.hdl.errors import InputError
 from convchain.hdl.isa import (
-    ADDRESS_BITS,
     BURST_WORDS,
     COUNT_BITS,
     Counts,
@@ -23,12 +21,7 @@ from convchain.hdl.isa import (
 )
 
 from .hazards import AccessLog, Space, Touch
-from .layout import ceil_div
-from .network import Tensor
-
-
-def _aligned(words: int) -> int:
-    return int(ceil_div(words, BURST_WORDS) * BURST_WORDS)
+from .memory_map import MemoryMap, aligned, check_size
 
 
 class Assembler:
@@ -38,14 +31,9 @@ class Assembler:
     image holds the links, the constants and the instructions; tensors follow it.
     """
 
-    def __init__(self, config: Config, tensors: Iterable[Tensor]) -> None:
-        self.addresses: dict[Tensor, int] = {}
-        """From the first tensor. `finish` says where that is."""
-        self._bus_bytes, self._tensor_words = config.bus_bytes, 0
-        for tensor in dict.fromkeys(tensors):
-            self.addresses[tensor] = self._tensor_words
-            self._tensor_words += _aligned(tensor.words)
-        self._check_size(self._tensor_words)
+    def __init__(self, config: Config, tensors: MemoryMap) -> None:
+        self.addresses, self._tensor_words = tensors
+        self._bus_bytes = config.bus_bytes
         self._log = AccessLog(config, self._tensor_words)
         self._constants = bytearray(BURST_WORDS * WORD_BYTES)
         self._lists: dict[Engine, list[tuple[Any, dict[str, Any], bool]]] = {e: [] for e in Engine}
@@ -107,11 +95,11 @@ class Assembler:
 
     def finish(self) -> tuple[bytes, int]:
         """The image, which the tensors directly follow, and the size of both in bytes."""
-        links, end = [], _aligned(len(self._constants) // WORD_BYTES)
+        links, end = [], aligned(len(self._constants) // WORD_BYTES)
         for entries in self._lists.values():
             links.append(Link(address=end, count=len(entries)))
-            end += _aligned(sum(entry[0].pitch_words() for entry in entries))
-        self._check_size(end + self._tensor_words)
+            end += aligned(sum(entry[0].pitch_words() for entry in entries))
+        check_size(end + self._tensor_words)
 
         image = self._constants.ljust(end * WORD_BYTES, b"\0")
         image[: len(links) * WORD_BYTES] = b"".join(link.to_bytes() for link in links)
@@ -122,12 +110,3 @@ class Assembler:
                 start = (link.address + index * instruction.pitch_words()) * WORD_BYTES
                 image[start : start + len(raw)] = raw
         return bytes(image), (end + self._tensor_words) * WORD_BYTES
-
-    @staticmethod
-    def _check_size(words: int) -> None:
-        # Half the address space, so that a program also runs from a base above zero.
-        if words > 2 ** (ADDRESS_BITS - 1):
-            raise InputError(
-                f"the program needs {words * WORD_BYTES >> 20} MiB of external memory; "
-                f"the limit is {2 ** (ADDRESS_BITS - 1) * WORD_BYTES >> 20} MiB"
-            )

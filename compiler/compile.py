@@ -12,6 +12,7 @@ from convchain.hdl.isa import Engine, Load, Store
 from . import rewrite
 from .assembler import Assembler
 from .layout import Layout
+from .memory_map import place_ports, place_scratch
 from .network import Layer, Network, Tensor, View
 from .placement import Placed
 from .plan import plan
@@ -52,11 +53,13 @@ def compile_network(
     network = rewrite.streamed(network) if video else network
     network = rewrite.multipliers_outermost(network, config)
     network = rewrite.batched(rewrite.pools_apart(network), batch)
-    steps = plan(network, config, groups=groups, video=video)
-
     ports = [tensor for _, tensor in (*network.inputs, *network.results)]
-    spilled = [layout.window.tensor for step in steps for layout in step.stored]
-    assembler = Assembler(config, (t for t in ports + spilled if not (video and t in ports)))
+    streams = set(ports if video else ())
+    # Before planning, which is slow for a job that is far too large.
+    memory = place_ports(tensor for tensor in ports if tensor not in streams)
+    steps = plan(network, config, groups=groups, streams=streams)
+
+    assembler = Assembler(config, place_scratch(memory, steps, streams))
     residency = Residency(config, assembler)
     numbers = {layer: number for number, layer in enumerate(network.layers)}
     for step in steps:

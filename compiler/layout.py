@@ -5,6 +5,7 @@ reader thus finds a tap's pixels side by side. Pitches are padded until the next
 always in the next bank, across rows and images too, so no two lanes ever want the same bank.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -181,3 +182,10 @@ def wrapped(start: int, length: int, size: int, base: int = 0) -> list[slice]:
     start %= size
     head = min(length, size - start)
     return [slice(base + start, base + start + head), slice(base, base + length - head)]
+
+
+def gaps(taken: Iterable[range], space: range, size: int) -> list[range]:
+    """The stretches of `space`, lowest first, that nothing has taken and that hold `size`."""
+    inner = sorted(edge for place in taken for edge in (place.start, place.stop))
+    edges = [space.start, *inner, space.stop]
+    return [gap for gap in map(range, edges[::2], edges[1::2]) if len(gap) >= size]

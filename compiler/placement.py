@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from .layout import Layout, Ring
+from .layout import Layout, Ring, gaps
 from .segments import Segment
 
 WORD_PENALTY = 0.125
@@ -47,11 +47,9 @@ def place(
     sizes |= {layout: segment.feeds[layout].ring_words for layout in loaded}
     sizes |= {p.node.target: p.ring_words for p in segment.products if p.node.target not in kept}
     for layout, size in sizes.items():
-        taken = sorted((ring.base, ring.base + ring.size) for ring in rings.values())
-        edges = [0, *(edge for pair in taken for edge in pair), words]
-        gaps = [gap for gap in zip(edges[::2], edges[1::2], strict=True) if gap[1] - gap[0] >= size]
-        if not gaps:
+        taken = (range(ring.base, ring.base + ring.size) for ring in rings.values())
+        if not (free := gaps(taken, range(words), size)):
             return None
-        on_top = layout in kept and words - gaps[-1][1] <= gaps[0][0]
-        rings[layout] = Ring(layout, gaps[-1][1] - size if on_top else gaps[0][0], size)
+        on_top = layout in kept and words - free[-1].stop <= free[0].start
+        rings[layout] = Ring(layout, free[-1].stop - size if on_top else free[0].start, size)
     return rings

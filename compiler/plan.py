@@ -33,17 +33,21 @@ class _State:
     previous: "_State | None" = None
 
 
-def plan(network: Network, config: Config, *, groups: int | None, video: bool) -> list[Placed]:
-    return _Planner(network, config, groups, video).run()
+def plan(
+    network: Network, config: Config, *, groups: int | None, streams: set[Tensor]
+) -> list[Placed]:
+    """`streams` are the input and the result, if those are video."""
+    return _Planner(network, config, groups, streams).run()
 
 
 class _Planner:
     """Dynamic programming over the cuts between segments, with the layers in their given order."""
 
-    def __init__(self, network: Network, config: Config, groups: int | None, video: bool) -> None:
-        self._config, self._groups = config, groups
-        self._streams = {t for _, t in (*network.inputs, *network.results)} if video else set()
-        self._most_fused = MAX_FUSED_VIDEO_LAYERS if video else MAX_FUSED_LAYERS
+    def __init__(
+        self, network: Network, config: Config, groups: int | None, streams: set[Tensor]
+    ) -> None:
+        self._config, self._groups, self._streams = config, groups, streams
+        self._most_fused = MAX_FUSED_VIDEO_LAYERS if streams else MAX_FUSED_LAYERS
         self._nodes = self._connect(network)
         self._last_reader = {node.target: node.last_reader for node in self._nodes}
 

@@ -102,6 +102,16 @@ def test_a_map_read_at_two_strides_gives_both_results():
     assert len(run(network_of([source], [shared, *heads])).results) == 2
 
 
+def test_maps_in_external_memory_take_the_places_of_dead_ones():
+    def tensor_bytes(layers):
+        network = stack((1, 6, 300, 8), *(conv(8, 3, seed=seed) for seed in range(layers)))
+        program = run(network)
+        return program.memory_bytes - len(program.image)
+
+    # The input, the result, and two maps that take turns.
+    assert tensor_bytes(3) == tensor_bytes(6) == 4 * 6 * 300 * 8 * 2
+
+
 def test_a_batch_is_chosen_to_fill_the_lanes():
     assert choose_batch(stack((1, 3, 3, 8), conv(8)), Config(), 16) == 16
     assert choose_batch(stack((1, 3, 3, 8), conv(8)), Config(), 200) == 25

@@ -5,8 +5,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from convchain.compiler.compile import MAX_BATCH
 from convchain.compiler.importer import import_model, limits, operator_table
+from convchain.compiler.memory_map import MAX_MEMORY_WORDS
 from convchain.compiler.network import MAX_SIDE, MAX_STRIDE
+from convchain.hdl.isa import COUNT_BITS
 from tests.support.float_network import evaluate
 from tests.support.models import ModelBuilder
 
@@ -52,5 +55,12 @@ def test_worst_error_over_all_fp16_inputs_is_as_stated(name):
 
 def test_limits_are_as_stated():
     named = [value for name, value in vars(limits).items() if name.startswith("MAX_")]
-    for limit in (MAX_SIDE, MAX_STRIDE, *named):
+    for limit in (
+        MAX_SIDE,
+        MAX_STRIDE,
+        MAX_BATCH,
+        MAX_MEMORY_WORDS >> 17,
+        2**COUNT_BITS - 1,
+        *named,
+    ):
         assert f"| {limit:,} |" in PAGE
