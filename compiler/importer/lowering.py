@@ -143,6 +143,8 @@ class _Lowering:
 
     def _lower(self, node: Node) -> None:
         builder, entry = self.builder, OPERATORS.get(node.operator)
+        if node.schema is None and not node.proto.domain:
+            raise Unsupported("it is not an ONNX operator of this opset")
         if entry is None or node.schema is None:
             raise Unsupported("the accelerator has no such operator")
         if not self._has_inputs(node):

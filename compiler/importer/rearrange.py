@@ -76,11 +76,11 @@ def likely_roles(values: Sequence[Value]) -> str:
     return min(roles_around(rank, 1), roles_around(rank, rank - 1), key=distance)
 
 
-def tidy(builder: Builder, value: Value, roles: str | None = None) -> Value:
+def tidy(builder: Builder, value: Value, roles: str | None = None, *, swap: bool = False) -> Value:
     """The value in a tensor whose axes are its dimensions, unless the host can do the job."""
     if builder.host_allowed:
         raise Unsupported("its dimensions are not the rows, columns and channels of a map")
-    tensor, roles = arrange(builder, value, roles or likely_roles([value]), swap=False)
+    tensor, roles = arrange(builder, value, roles or likely_roles([value]), swap=swap)
     return Value.of(tensor, "".join(dict.fromkeys(roles))).reshaped(value.shape)
 
 

@@ -1,7 +1,7 @@
 """How each supported operator lowers to layers. Importing a module registers its operators."""
 
 from ..registry import OPERATORS
-from . import activations, arithmetic, convolution, pooling, product, resize, slicing  # noqa: F401
+from . import activations, arithmetic, convolution, pooling, product, resize, slicing, softmax  # noqa: F401
 from .reshaping import RESHAPES
 
 __all__ = ["OPERATORS", "RESHAPES", "operator_table"]

@@ -1,14 +1,15 @@
-"""Brings the operands of an elementwise operator into one layout and size."""
+"""Repeats values, and brings the operands of an elementwise operator into one layout and size."""
 
 import numpy as np
 
+from convchain.compiler.interface import Shape
 from convchain.compiler.network import Tensor
 
 from ..builder import Builder
-from ..layout import Digits, Value, roles_around, sizes
+from ..layout import Digit, Digits, Value, roles_around, sizes
 from ..limits import Unsupported
 from ..node import Node
-from ..rearrange import along, likely_roles, tidy
+from ..rearrange import likely_roles, tidy
 from ..registry import operator
 from ..separable import Comb, sweep
 
@@ -57,21 +58,56 @@ def _common_groups(values: list[Value]) -> list[Digits] | None:
 
 def repeated(builder: Builder, tensor: Tensor, target: dict[str, int]) -> Tensor:
     """Repeat a tensor along those axes of `target` where its own size is 1."""
-    times = {axis: size for axis, size in target.items() if sizes(tensor)[axis] < size}
-    for axis in "hw":
-        # Several layers of a few phases each keep the lanes fuller than one of many.
-        while (left := times.get(axis, 1) // sizes(tensor)[axis]) > 1:
-            phases = next(n for n in (4, *range(2, left + 1)) if left % n == 0)
-            comb = Comb(sizes(tensor)[axis], ((0, 0),), np.ones((phases, 1)))
-            tensor = sweep(builder, tensor, {axis: comb})
-    return builder.select(tensor, np.zeros(times["c"], np.int64)) if "c" in times else tensor
+    for axis in "hwc":
+        if target.get(axis, 1) > sizes(tensor)[axis]:
+            tensor = _stretched(builder, tensor, axis, target[axis])
+    return tensor
+
+
+def _stretched(builder: Builder, tensor: Tensor, axis: str, times: int) -> Tensor:
+    """Each row, column or channel several times over."""
+    if axis == "c":
+        return builder.select(tensor, np.arange(tensor.channels).repeat(times))
+    # Several layers of a few phases each keep the lanes fuller than one of many.
+    while times > 1:
+        phases = next(n for n in (4, *range(2, times + 1)) if times % n == 0)
+        comb = Comb(sizes(tensor)[axis], ((0, 0),), np.ones((phases, 1)))
+        tensor, times = sweep(builder, tensor, {axis: comb}), times // phases
+    return tensor
+
+
+def _expanded(builder: Builder, value: Value, shape: Shape) -> Value:
+    """Repeat the dimensions of size 1 that are longer in `shape`."""
+    dimensions = [i for i, n in enumerate(shape) if n != value.shape[i]]
+    if axes := value.axes_of(dimensions):
+        target = {axis: shape[i] for i, axis in axes.items()}
+        return value.resized(repeated(builder, value.tensor, target), axes)
+    # With no axis to spare, the copies share that of the dimension before them, so that a
+    # Reshape which joins the two is free. Keras writes UpSampling2D so.
+    tensor, groups = value.tensor, value.groups()
+    for i in dimensions:
+        axis = next((d.axis for g in groups[i::-1] for d in g[::-1] if d.axis != "n"), "c")
+        tensor = _stretched(builder, tensor, axis, shape[i])
+        groups = [
+            tuple(d._replace(step=d.step * shape[i]) if d.axis == axis else d for d in group)
+            for group in groups
+        ]
+        groups[i] = (Digit(axis, shape[i]),)
+    return Value.joined(tensor, groups)
 
 
 @operator("Expand", support="Over rows, columns or channels. Free before Add, Sub and Mul")
 def expand(builder: Builder, node: Node) -> Value:
     small, shape = builder.value(node.input()), node.output.shape
     small = small.reshaped((1,) * (len(shape) - len(small.shape)) + small.shape)
-    value, axes = along(builder, small, [i for i, n in enumerate(shape) if n != small.shape[i]])
     builder.unexpanded[node.output] = small
-    target = {axis: shape[i] for i, axis in axes.items()}
-    return value.resized(repeated(builder, value.tensor, target), axes)
+    return _expanded(builder, small, shape)
+
+
+@operator("Tile", support="Over rows, columns or channels, as in Keras's `UpSampling2D`")
+def tile(builder: Builder, node: Node) -> Value:
+    value = builder.value(node.input())
+    pairs = list(zip(node.integers("repeats"), value.shape, strict=True))
+    value = value.reshaped(tuple(n for _, size in pairs for n in (1, size)))
+    copies = _expanded(builder, value, tuple(n for pair in pairs for n in pair))
+    return copies.reshaped(node.output.shape)

@@ -113,7 +113,7 @@ def reduce(builder: Builder, node: Node) -> Value:
         raise Unsupported("it reduces the batch, or part of the rows, columns or channels")
     tensor = _reduce_map(builder, tensor, axes.replace("c", ""), how)
     if "c" in axes and how == "Max":
-        tensor = _largest_channel(builder, tensor)
+        tensor = largest_channel(builder, tensor)
     elif "c" in axes:
         weights = np.full((1, 1, 1, tensor.channels), 1 / tensor.channels if how == "Mean" else 1.0)
         tensor = builder.layer(Term(tensor, weights, np.zeros(1, np.int64)))
@@ -121,7 +121,7 @@ def reduce(builder: Builder, node: Node) -> Value:
     return Value.joined(tensor, kept).reshaped(node.output.shape)
 
 
-def _largest_channel(builder: Builder, tensor: Tensor) -> Tensor:
+def largest_channel(builder: Builder, tensor: Tensor) -> Tensor:
     """Only pixels can be compared, so each round puts half of the channels in a second row."""
     if builder.host_allowed:
         raise Unsupported("the host is quicker at comparing channels")

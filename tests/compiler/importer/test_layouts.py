@@ -97,6 +97,23 @@ def test_whole_factor_resize_needs_one_phase_for_each_step(b, transform):
     assert np.prod([layer.upscale for layer in checked(b, y).layers], axis=0).tolist() == [2, 3]
 
 
+@pytest.mark.parametrize("operator", ["Tile", "Expand"])
+def test_upsampling_as_keras_writes_it_is_a_layer_for_each_axis(b, operator):
+    x = b.node("Transpose", b.conv(b.input(2, 3, 4, 5), 6), perm=TO_NHWC)
+    for axis, times, shape in ((2, 2, [2, 8, 5, 6]), (3, 3, [2, 8, 15, 6])):
+        repeats = [times if i == axis else 1 for i in range(5)]
+        x = b.node("Reshape", b.node(operator, b.node("Unsqueeze", x, [axis]), repeats), shape)
+    network = checked(b, b.conv(b.node("Transpose", x, perm=TO_NCHW), 2, 3))
+    assert [layer.upscale for layer in network.layers] == [(1, 1), (2, 1), (1, 3), (1, 1)]
+
+
+@pytest.mark.parametrize("shape", [(2, 3, 4, 5), (2, 1, 4, 5), (2, 3, 1, 1), (1, 3, 1, 5)])
+@pytest.mark.parametrize("repeats", [[1, 3, 1, 1], [1, 1, 2, 1], [1, 1, 1, 2], [1, 2, 3, 2]])
+def test_tiled_map(b, shape, repeats):
+    x = b.node("Tile", b.conv(b.input(*shape), shape[1]), repeats)
+    checked(b, b.conv(x, 2))
+
+
 def test_several_outputs_of_one_tensor_and_an_input_as_an_output(b):
     x = b.input(1, 3, 4, 4)
     y = b.conv(x, 2)

@@ -21,7 +21,7 @@ OPERATORS = [
     *("MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool", "ReduceMean"),
     *("Concat", "Split", "Slice", "Gather", "Pad", "Resize", "Upsample"),
     *("DepthToSpace", "SpaceToDepth", "Flatten", "Reshape", "Transpose", "Squeeze", "Unsqueeze"),
-    *("Identity", "Dropout"),
+    *("Identity", "Dropout", "Expand"),
 ]
 # How many leading inputs stay variable. Some operators are tried both ways.
 VARIABLES = {"Add": [1, 2], "Sub": [1, 2], "Mul": [1, 2], "Sum": [3], "Concat": [3]}

@@ -46,7 +46,7 @@ def test_comparison_follows_its_where_to_the_host(b):
 
 
 def test_every_unsupported_node_is_named_in_one_message(b):
-    x = b.node("Softmax", b.conv(b.input(1, 3, 4, 4), 4), name='soft\n"max"')
+    x = b.node("Hardmax", b.conv(b.input(1, 3, 4, 4), 4), name='soft\n"max"')
     x = b.node("Resize", b.conv(x, 4), "", [1, 1, 2.0, 2], mode="cubic", name="smooth")
     x = b.conv(b.node("Exp", b.conv(x, 4), name="steep"), 4)
     x = b.node("Add", x, b.random(8, 8), name="positions")
@@ -57,7 +57,7 @@ def test_every_unsupported_node_is_named_in_one_message(b):
         "'smooth' (its mode is 'cubic'",
         "steep",
         "positions",
-        "custom",
+        "'custom' (it is not an ONNX operator",
     ):
         assert part in message
     assert "fine" not in message and "last" not in message
