@@ -8,19 +8,16 @@ from convchain.compiler.program import Program
 from convchain.compiler.program_file import SUFFIX, save_program
 from convchain.driver.c_sources import c_program, c_symbol
 from convchain.hdl.errors import InputError
-from convchain.sim.session import load
 
-from .models import open_session
+from .models import open_session, read_model
 from .options import describe
-from .outputs import refuse_clashes
 from .tables import evaluation_table
 from .text import counted, printable
 
 
 def main(arguments: Namespace) -> None:
     path = arguments.output or Path("build", arguments.model.stem + SUFFIX)
-    refuse_clashes([path], [arguments.model, arguments.config])
-    model = load(arguments.model)
+    model = read_model(arguments, [path])
     if isinstance(model, Program):
         raise InputError(f"{arguments.model} is already a compiled program")
     program = open_session(model, arguments).compile()

@@ -7,17 +7,16 @@ from dataclasses import asdict
 
 from convchain.hdl.config import Config
 from convchain.sim.explore import Candidate, explore
-from convchain.sim.session import Session, load
+from convchain.sim.session import Session
 
-from .models import input_shapes
+from .models import input_shapes, read_model
 from .options import given_settings
-from .outputs import drafts, refuse_clashes
+from .outputs import drafts
 from .text import printable, table
 
 
 def main(arguments: Namespace) -> None:
-    refuse_clashes([arguments.report, arguments.plot], [arguments.model, arguments.config])
-    model = load(arguments.model)
+    model = read_model(arguments, [arguments.report, arguments.plot])
     network = Session(model, input_shapes=input_shapes(model, arguments)).network()
     with drafts(arguments.report, arguments.plot) as (report, plot):
         candidates, refusals = explore(

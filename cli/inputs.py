@@ -15,6 +15,7 @@ from convchain.driver.samples import split_samples
 from convchain.driver.tensors import Array
 from convchain.hdl.errors import InputError
 
+_FORMATS = ("PNG", "JPEG", "WEBP", "BMP")
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 
 
@@ -78,13 +79,13 @@ def _parse_array(raw: bytes) -> Array:
 def _parse_image(raw: bytes, item: ValueInfo, normalisation: Normalisation) -> Array:
     channels_first, channels, height, width = _image_layout(item)
     try:
-        image = ImageOps.exif_transpose(Image.open(io.BytesIO(raw), formats=("PNG", "JPEG")))
+        image = ImageOps.exif_transpose(Image.open(io.BytesIO(raw), formats=_FORMATS))
         if image.mode.startswith("I"):
             # Pillow would clip 16-bit grey to 8 bits, not scale it.
             image = Image.fromarray(np.rint(np.asarray(image) / 257).astype(np.uint8))
         image = image.convert("RGBA").convert(_MODES[channels])
     except UnidentifiedImageError as error:
-        raise InputError("not a .npy, PNG or JPEG file") from error
+        raise InputError("not a .npy, PNG, JPEG, WebP or BMP file") from error
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise InputError(f"not a readable image ({error})") from error
     image = image.resize((width or image.width, height or image.height), Image.Resampling.BILINEAR)

@@ -1,14 +1,31 @@
 """Opening the model that a command names."""
 
 from argparse import Namespace
+from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
+from convchain.compiler.importer import data_files
 from convchain.compiler.interface import Model, Shape, model_inputs
+from convchain.compiler.program import Program
 from convchain.hdl.errors import InputError
-from convchain.sim.session import Session, default_config
+from convchain.sim.example import example
+from convchain.sim.session import Session, default_config, load
 
 from .options import given_settings
+from .outputs import refuse_clashes
+
+
+def read_model(
+    arguments: Namespace, written: Sequence[Path | None], inputs: Sequence[Path] = ()
+) -> Model:
+    """The command's model, unless a file that it will write is one that it reads."""
+    path = arguments.model
+    model = load(path) if path else example()[0]
+    weights = data_files(path) if path and not isinstance(model, Program) else ()
+    refuse_clashes(written, [path, *weights, arguments.config, *inputs])
+    return model
 
 
 def input_shapes(model: Model, arguments: Namespace) -> dict[str, Shape]:

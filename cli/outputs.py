@@ -12,7 +12,7 @@ def refuse_clashes(written: Sequence[Path | None], read: Sequence[Path | None]) 
     seen = {path.resolve() for path in read if path}
     for path in filter(None, written):
         if path.resolve() in seen:
-            raise InputError(f"{path} is named twice, and would be overwritten")
+            raise InputError(f"{path} would be overwritten: this command also reads or writes it")
         seen.add(path.resolve())
 
 

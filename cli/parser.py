@@ -84,7 +84,7 @@ def _run(parser: argparse.ArgumentParser) -> None:
     )  # fmt: skip
     parser.add_argument(
         "--input", metavar="FILE", type=Path, nargs="+", action="extend", default=[],
-        help=".npy in the model's layout with samples along axis 0, or PNG or JPEG; one per model "
+        help=".npy in the model's layout with samples along axis 0, or an image; one per model "
         "input, or any number if it has one input (default: seeded noise)",
     )  # fmt: skip
     _file(parser, "--output", "Y.npz", "save one array per model output")

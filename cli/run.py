@@ -9,16 +9,16 @@ from pathlib import Path
 import numpy as np
 
 from convchain.compiler.program import Program
+from convchain.compiler.program_file import SUFFIX
 from convchain.driver.board import RemoteBoard, open_board
 from convchain.driver.tensors import Array
 from convchain.hdl.errors import InputError
 from convchain.sim.compare import distance, layer_errors, onnx_runtime_outputs
-from convchain.sim.example import example
-from convchain.sim.session import Session, load
+from convchain.sim.session import Session
 
 from .inputs import Normalisation, read_inputs
-from .models import open_session
-from .outputs import drafts, refuse_clashes
+from .models import open_session, read_model
+from .outputs import drafts
 from .reports import print_report, save_report
 from .text import counted, printable
 
@@ -34,8 +34,9 @@ def main(arguments: Namespace) -> None:
 
 def _run(arguments: Namespace, board: RemoteBoard | None) -> None:
     written = (arguments.output, arguments.report, arguments.plot)
-    refuse_clashes([*written, arguments.vcd], [arguments.model, arguments.config, *arguments.input])
-    model = load(arguments.model) if arguments.model else example()[0]
+    if arguments.model is None and any(p.suffix in (".onnx", SUFFIX) for p in arguments.input):
+        raise InputError("name the model before --input, which takes every file that follows it")
+    model = read_model(arguments, [*written, arguments.vcd], arguments.input)
     if arguments.layer_errors and isinstance(model, Program):
         raise InputError("--layer-errors needs the ONNX model, not a compiled program")
     simulation = ("sim", "memory_latency", "stall", "seed", "vcd")

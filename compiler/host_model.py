@@ -46,19 +46,19 @@ class HostModel:
 
 def require_loaded(model: onnx.ModelProto) -> None:
     """ONNX Runtime would look for a tensor's external data in the working folder."""
-    for tensor in _tensors(model):
-        if tensor.data_location == onnx.TensorProto.EXTERNAL:
-            raise InputError(
-                f"the external data of {tensor.name!r} is not loaded: pass the model's path"
-            )
+    for tensor in external_tensors(model):
+        raise InputError(
+            f"the external data of {tensor.name!r} is not loaded: pass the model's path"
+        )
 
 
-def _tensors(message: Any) -> Iterator[onnx.TensorProto]:
+def external_tensors(message: Any) -> Iterator[onnx.TensorProto]:
     """All of them, unlike ONNX's own walk, which leaves out the sparse ones."""
     if isinstance(message, onnx.TensorProto):
-        yield message
+        if message.data_location == onnx.TensorProto.EXTERNAL:
+            yield message
         return
     for field, value in message.ListFields():
         if field.message_type:
             for inner in [value] if hasattr(value, "ListFields") else value:
-                yield from _tensors(inner)
+                yield from external_tensors(inner)

@@ -42,7 +42,7 @@ def test_the_readme_shows_what_the_first_command_prints(capsys):
     assert printed in PAGES[0].read_text(encoding="utf-8"), "run: uv run python -m bench.cycles"
 
 
-@pytest.mark.parametrize("page", filter(commands, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(commands, PAGES)), ids=lambda page: page.name)
 def test_every_command_runs_on_small_hardware(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     model, feeds = example(8)

@@ -4,8 +4,8 @@
 with the rules in `operators`, `fusion` merges neighbours, and `rounding` makes them FP16.
 """
 
-from .loading import load_model
+from .loading import data_files, load_model
 from .lowering import import_model
 from .operators import operator_table
 
-__all__ = ["import_model", "load_model", "operator_table"]
+__all__ = ["data_files", "import_model", "load_model", "operator_table"]

@@ -6,19 +6,34 @@ import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
 from convchain.compiler.files import read_file
+from convchain.compiler.host_model import external_tensors
 from convchain.hdl.errors import InputError, one_line
+
+_ADVICE = "export a PyTorch, Keras or TFLite model to ONNX, and pull a Git LFS file"
 
 
 def load_model(path: Path) -> onnx.ModelProto:
     """Read a model with its external data, which must lie in the model's own folder."""
-    try:
-        model = onnx.load_model_from_string(read_file(path))
-    except DecodeError as error:
-        raise InputError(f"{path} is truncated, damaged or not an ONNX model") from error
-    if not model.graph.output or not model.opset_import:
-        raise InputError(f"{path} is truncated, empty or not an ONNX model")
+    model = _parse(path)
     try:
         onnx.load_external_data_for_model(model, str(path.parent))
     except (onnx.checker.ValidationError, OSError, ValueError, TypeError) as error:
         raise InputError(f"cannot read the external data of {path}: {one_line(error)}") from error
+    return model
+
+
+def data_files(path: Path) -> set[Path]:
+    """The files that hold a model's external data."""
+    entries = (entry for tensor in external_tensors(_parse(path)) for entry in tensor.external_data)
+    return {path.parent / entry.value for entry in entries if entry.key == "location"}
+
+
+def _parse(path: Path) -> onnx.ModelProto:
+    refusal = InputError(f"{path} is truncated, damaged or not an ONNX model ({_ADVICE})")
+    try:
+        model = onnx.load_model_from_string(read_file(path))
+    except DecodeError as error:
+        raise refusal from error
+    if not model.graph.output or not model.opset_import:
+        raise refusal
     return model

@@ -97,6 +97,9 @@ def test_odd_names_stay_text(convchain):
     [
         ("absent.onnx", 2, ["absent.onnx"]),
         ("cut.onnx", 2, ["cut.onnx"]),
+        ("x.npy", 2, ["x.npy", "export a PyTorch"]),
+        ("--input x.npy m.onnx", 2, ["before --input"]),
+        ("split.onnx --report weights", 2, ["weights would be overwritten"]),
         ("m.onnx --input nhwc.npy", 2, ["nhwc.npy", "(3, 4, 6, 3)", "(?, 3, 4, 6)"]),
         ("m.onnx --input huge.npy", 2, ["huge.npy", "too large for FP16"]),
         ("m.onnx --input large.npy", 1, ["overflow", "'mix'"]),
@@ -109,6 +112,8 @@ def test_odd_names_stay_text(convchain):
 )
 def test_a_failure_is_one_line_and_changes_no_file(convchain, line, status, causes):
     Path("cut.onnx").write_bytes(Path("m.onnx").read_bytes()[:100])
+    apart = {"save_as_external_data": True, "location": "weights", "size_threshold": 0}
+    onnx.save(pointwise_model(), "split.onnx", **apart)
     for name, array in (("nhwc", X.transpose(0, 2, 3, 1)), ("huge", X * 1e5), ("large", X * 7e3)):
         np.save(name, array)
     Path("y.npz").write_text("earlier")

@@ -50,6 +50,12 @@ def test_every_kind_of_png_becomes_rgb(image, expected, png):
     np.testing.assert_array_equal(read(png)[0], expected)
 
 
+@pytest.mark.parametrize("name", ["image.webp", "image.bmp"])
+def test_other_formats_give_the_same_pixels(name, tmp_path):
+    Image.fromarray(PIXELS).save(tmp_path / name, lossless=True)
+    np.testing.assert_array_equal(read(tmp_path / name)[0], PIXELS)
+
+
 def test_a_sideways_photo_is_turned_upright_and_resized(tmp_path):
     bright_left = np.zeros((64, 64), np.uint8)
     bright_left[:, :32] = 255
