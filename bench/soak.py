@@ -2,16 +2,29 @@
 
 Even seeds are ONNX models, checked against ONNX Runtime. Odd seeds are networks that go straight
 to the back end, checked bit for bit against their definition. Every run must also give the
-reference simulator's bits. The smallest memories may refuse a graph, which is no failure.
+reference simulator's bits. The smallest memories may refuse a graph; another takes its place.
 """
 
 import argparse
 from collections import Counter
+from itertools import count
 
 from tqdm import tqdm
 
 from convchain.hdl.errors import InputError
 from tests.support.soak import check
+
+
+def attempt(seed: int) -> str:
+    try:
+        check(seed)
+    except InputError as error:
+        print(f"seed {seed} is refused: {error}", flush=True)
+        return "refused"
+    except Exception as error:
+        print(f"seed {seed}: {error!r}", flush=True)
+        return "failed"
+    return "passed"
 
 
 def main() -> None:
@@ -20,16 +33,11 @@ def main() -> None:
     parser.add_argument("--first-seed", type=int, default=0)
     options = parser.parse_args()
     outcomes: Counter[str] = Counter()
-    for seed in tqdm(range(options.first_seed, options.first_seed + options.graphs), disable=None):
-        try:
-            check(seed)
-            outcomes["passed"] += 1
-        except InputError as error:
-            print(f"seed {seed} is refused: {error}", flush=True)
-            outcomes["refused"] += 1
-        except Exception as error:
-            print(f"seed {seed}: {error!r}", flush=True)
-            outcomes["failed"] += 1
+    seeds = count(options.first_seed)
+    for _ in tqdm(range(options.graphs), disable=None):
+        while (outcome := attempt(next(seeds))) == "refused":
+            outcomes[outcome] += 1
+        outcomes[outcome] += 1
     print(", ".join(f"{outcomes[kind]} {kind}" for kind in ("passed", "refused", "failed")))
     raise SystemExit(bool(outcomes["failed"]))
 

@@ -1,6 +1,7 @@
 """config.json: a configuration, with the version of its format."""
 
 import json
+import os
 from collections import Counter
 from dataclasses import asdict, fields
 from pathlib import Path
@@ -36,8 +37,8 @@ def read_settings(path: Path) -> dict[str, Any]:
     return settings
 
 
-def load_config(path: Path) -> Config:
-    return Config(**read_settings(path))
+def load_config(path: str | os.PathLike[str]) -> Config:
+    return Config(**read_settings(Path(path)))
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -38,8 +38,8 @@ def in_tiles(layer: Layer, config: Config, groups: int | None) -> tuple[float, t
         if all(steps):
             return sum(s[0] for s in steps if s), tuple(s[1] for s in steps if s)
     raise InputError(
-        f"layer {layer.name!r}: the inputs of one output do not fit in {config.buffer_kib} KiB "
-        f"of line buffer in each of {config.units} units; use more --buffer-kib or --units"
+        f"layer {layer.name!r}: the inputs of one output do not fit in line buffers of "
+        f"{config.units} x {config.buffer_kib} KiB; use more --buffer-kib or --units"
     )
 
 

@@ -15,7 +15,7 @@ from bench.pages import DOCS, ROOT, filled
 from convchain.cli.main import main
 from convchain.cli.parser import build_parser
 from convchain.sim.example import example
-from tests.sim.small import SMALL_OPTIONS
+from tests.support.small import SMALL_OPTIONS
 
 TINY_OPTIONS = [*SMALL_OPTIONS, "--units", "1", "--lanes", "1"]
 PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]

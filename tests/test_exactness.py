@@ -11,10 +11,11 @@ from convchain.compiler.compile import compile_network
 from convchain.compiler.network import Activation, Tensor
 from convchain.hdl.errors import HardwareError
 from convchain.sim.session import Session
-from tests.rational import HALF, nearest
 from tests.support import soak
 from tests.support.random_networks import network_of
-from tests.support.running import SMALL, convolution, run_exactly
+from tests.support.rational import HALF, nearest
+from tests.support.running import convolution, run_exactly
+from tests.support.small import SMALL
 
 CONFIGS, STAGED = soak.CONFIGS[:5], soak.CONFIGS[5:7]
 TINY, LARGEST = 2.0**-24, 65504.0

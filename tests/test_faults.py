@@ -11,7 +11,8 @@ from convchain.sim import reference, rtl
 from convchain.sim.bus import Timing
 from convchain.sim.runner import open_bus
 from tests.support.programs import altered
-from tests.support.running import SMALL, noise
+from tests.support.running import noise
+from tests.support.small import SMALL
 from tests.support.workloads import conv, stack
 
 NETWORK = stack((1, 24, 10, 6), conv(8, 3, low=0), conv(8, 3, depthwise=True), conv(6))

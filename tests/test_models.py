@@ -7,7 +7,7 @@ from convchain.compiler.estimate import estimate
 from convchain.hdl.config import Config
 from convchain.sim.session import Session
 from tests.support.float_network import onnx_runtime, relative_error
-from tests.support.running import SMALL
+from tests.support.small import SMALL
 
 
 def run(shared, name, config=None, samples=1, **options):

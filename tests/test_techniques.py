@@ -8,7 +8,8 @@ from convchain.compiler.program import decode
 from convchain.hdl.config import WORD_BYTES, Config
 from convchain.hdl.isa import Engine
 from tests.support import workloads
-from tests.support.running import SMALL, max_pool, noise, run_exactly
+from tests.support.running import max_pool, noise, run_exactly
+from tests.support.small import SMALL
 from tests.support.workloads import conv, stack
 
 DEFAULT = Config()

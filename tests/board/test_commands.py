@@ -13,7 +13,7 @@ from convchain.compiler.program_file import load_program
 from convchain.driver.c_sources import c_program, driver_files
 from convchain.sim.session import Session
 from tests.board.rig import PRESET, Tap, power_on, terminal
-from tests.sim.small import pointwise, pointwise_model, whole_numbers
+from tests.support.small import pointwise, pointwise_model, whole_numbers
 
 X = whole_numbers(2, 3, 4, 6)
 PATIENT = "--timeout 120"

@@ -13,8 +13,8 @@ from convchain.sim.example import example
 from convchain.sim.reference import execute
 from convchain.sim.session import Session
 from tests.board.rig import PRESET, Tap, link_to, power_on
-from tests.sim.small import pointwise, pointwise_model, whole_numbers
 from tests.support.programs import altered
+from tests.support.small import pointwise, pointwise_model, whole_numbers
 
 X = whole_numbers(1, 3, 4, 6)
 

@@ -13,7 +13,7 @@ from convchain.cli.parser import BLOCK_NAMES, FAMILY_NAMES
 from convchain.compiler.config_file import load_config
 from convchain.sim.testbenches import BLOCKS
 from convchain.synth.families import FAMILIES
-from tests.sim.small import SMALL, SMALL_OPTIONS, pointwise, pointwise_model, whole_numbers
+from tests.support.small import SMALL, SMALL_OPTIONS, pointwise, pointwise_model, whole_numbers
 
 X = whole_numbers(3, 3, 4, 6)
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.sim.small import SMALL_OPTIONS
+from tests.support.small import SMALL_OPTIONS
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses signals and XDG folders")
 

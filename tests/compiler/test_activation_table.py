@@ -3,7 +3,7 @@ import pytest
 
 from convchain.compiler.activation_table import activate, build_table
 from convchain.hdl.errors import InputError
-from tests.activations import FUNCTIONS, leaky_relu
+from tests.support.activations import FUNCTIONS, leaky_relu
 
 BITS = np.arange(1 << 16, dtype=np.uint16)
 X = BITS.view(np.float16)

@@ -14,7 +14,8 @@ from convchain.hdl.config import Arithmetic, Config
 from convchain.hdl.errors import InputError
 from convchain.hdl.isa import Engine
 from tests.support.random_networks import network_of, random_network
-from tests.support.running import SMALL, convolution, max_pool, noise, run_exactly
+from tests.support.running import convolution, max_pool, noise, run_exactly
+from tests.support.small import SMALL
 from tests.support.workloads import conv, stack
 
 configs = st.builds(

@@ -9,7 +9,7 @@ from convchain.compiler.program_file import load_program, save_program
 from convchain.hdl.errors import InputError
 from convchain.sim.example import example
 from convchain.sim.session import Session
-from tests.sim.small import SMALL
+from tests.support.small import SMALL
 
 
 @pytest.fixture(scope="module")

@@ -13,8 +13,8 @@ from convchain.sim.example import example
 from convchain.sim.session import Session
 from convchain.synth.tools import zig
 from tests.driver.c_rig import STRICT, Read, Result, Soc, Ticks, Write, build, write_sources
-from tests.sim.small import SMALL, pointwise, pointwise_model, whole_numbers
 from tests.support.programs import altered
+from tests.support.small import SMALL, pointwise, pointwise_model, whole_numbers
 
 AWKWARD = 'a"b\\\n*/ ??/ \x011 é'
 X = whole_numbers(1, 3, 4, 6)

@@ -3,8 +3,8 @@ import pytest
 
 from convchain.compiler.activation_table import activate, build_table
 from convchain.hdl.activation import ActivationTable
-from tests.activations import FUNCTIONS
-from tests.pipelines import simulate, stream
+from tests.support.activations import FUNCTIONS
+from tests.support.pipelines import simulate, stream
 
 
 @pytest.mark.parametrize(

@@ -9,9 +9,9 @@ from convchain.hdl.config import Arithmetic, Config
 from convchain.hdl.mac_array import MacArray
 from convchain.sim.testbenches.mac import RELU6, UNBOUNDED, circuit_bench, mac_bench, random_sum
 from convchain.sim.testbenches.mac_driver import Sum, UnitDriver, run_drivers
-from tests.corner_sums import CORNERS, corner_sum
-from tests.pipelines import simulate
-from tests.rational import rational_results
+from tests.support.corner_sums import CORNERS, corner_sum
+from tests.support.pipelines import simulate
+from tests.support.rational import rational_results
 
 EXACT, STAGED, SERIAL = Arithmetic
 

@@ -5,7 +5,7 @@ from amaranth import Module, Signal
 
 from convchain.hdl.fp16 import less
 from convchain.sim.fp16 import ordered_maximum
-from tests.pipelines import simulate, stream
+from tests.support.pipelines import simulate, stream
 
 ASCENDING = [0xFC00, 0xFBFF, 0xBC01, 0xBC00, 0x8001, 0x8000, 0, 1, 0x3C00, 0x7BFF, 0x7C00, 0x7E00]
 RANKS = np.array(list(product(range(len(ASCENDING)), repeat=2)))

@@ -3,8 +3,8 @@ import pytest
 
 from convchain.hdl.fp16 import FP16, FP32
 from convchain.hdl.ieee import Add, Multiply, Narrow, Widen
-from tests.pipelines import simulate, stream
-from tests.testfloat import assert_same_floats, read_vectors
+from tests.support.pipelines import simulate, stream
+from tests.support.testfloat import assert_same_floats, read_vectors
 
 OPERATIONS = {
     "f16_mul": Multiply,

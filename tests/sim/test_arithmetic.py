@@ -8,9 +8,9 @@ from convchain.sim.arithmetic import new_sums
 from convchain.sim.fp16 import VALUES
 from convchain.sim.staged_sums import round_to_half
 from convchain.sim.testbenches.mac import RELU6, UNBOUNDED, model_results, random_sum
-from tests.corner_sums import CORNERS, corner_sum
-from tests.rational import dot, rational_results
-from tests.testfloat import as_floats, assert_same_floats, read_vectors
+from tests.support.corner_sums import CORNERS, corner_sum
+from tests.support.rational import dot, rational_results
+from tests.support.testfloat import as_floats, assert_same_floats, read_vectors
 
 EXACT, STAGED, _ = Arithmetic
 ONE = 0x3C00

@@ -11,7 +11,8 @@ from convchain.hdl.errors import HardwareError
 from convchain.hdl.isa import Engine
 from convchain.sim import reference
 from tests.support.programs import altered
-from tests.support.running import SMALL, noise
+from tests.support.running import noise
+from tests.support.small import SMALL
 from tests.support.workloads import conv, stack
 
 NETWORK = stack((1, 64, 10, 8), conv(8, 3))

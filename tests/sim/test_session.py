@@ -12,7 +12,7 @@ from convchain.sim.compiled import build
 from convchain.sim.example import example
 from convchain.sim.report import make_report
 from convchain.sim.session import Session
-from tests.sim.small import SMALL, pointwise, pointwise_model, whole_numbers
+from tests.support.small import SMALL, pointwise, pointwise_model, whole_numbers
 
 X = whole_numbers(5, 3, 4, 6)
 

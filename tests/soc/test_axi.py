@@ -21,7 +21,7 @@ from convchain.sim.example import example
 from convchain.sim.reference import execute
 from convchain.sim.session import Session
 from convchain.synth.verilog import to_verilog
-from tests.sim.small import pointwise_model, whole_numbers
+from tests.support.small import pointwise_model, whole_numbers
 
 pytestmark = pytest.mark.skipif(not shutil.which("iverilog"), reason="needs iverilog on the PATH")
 

@@ -221,3 +221,17 @@ class _RandomGraph(ModelBuilder):
         block = self.pick(2, 2, 3)
         y = self.counted_conv(x, block * block * self.between(1, 3))
         return self.node("DepthToSpace", y, blocksize=block, mode=self.pick("DCR", "CRD"))
+
+    def step_repeat(self, x):
+        """The whole axis again, or each of its entries."""
+        shape, times = list(self.shape(x)), self.pick(2, 3)
+        axis, each = self.between(1, len(shape) - 1), self.between(0, 1)
+        x = self.node("Unsqueeze", x, [axis + 1]) if each else x
+        y = self.node(
+            "Tile", x, [times if i == axis + each else 1 for i in range(len(shape) + each)]
+        )
+        shape[axis] *= times
+        return self.node("Reshape", y, shape)
+
+    def step_softmax(self, x):
+        return self.node("Softmax", x, axis=self.between(1, len(self.shape(x)) - 1))

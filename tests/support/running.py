@@ -6,11 +6,8 @@ import numpy as np
 
 from convchain.compiler.compile import compile_network
 from convchain.compiler.network import Kind, Layer, Operand, Point, Tensor
-from convchain.hdl.config import Config
 from convchain.sim.session import Session
 from tests.support.random_networks import expected_bits
-
-SMALL = Config(units=2, lanes=2, buffer_kib=4, kernel_depth=256)
 
 
 def run_exactly(network, inputs, config, *, sim="reference", stall=0.0, seed=0, **options):

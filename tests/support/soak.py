@@ -5,7 +5,8 @@ from convchain.sim.session import Session
 from tests.support.float_network import assert_close, onnx_runtime
 from tests.support.random_graphs import random_model
 from tests.support.random_networks import random_network
-from tests.support.running import SMALL, run_exactly
+from tests.support.running import run_exactly
+from tests.support.small import SMALL
 
 
 def _config(units, lanes, buffer_kib, kernel_depth, bus_bytes=8, arithmetic="exact"):

@@ -1,7 +1,7 @@
 import pytest
 
 from convchain.synth.stimulus import record_network
-from tests.sim.small import SMALL
+from tests.support.small import SMALL
 
 
 @pytest.fixture(scope="session")

@@ -5,7 +5,7 @@ from convchain.hdl.isa import Compute, Cursor
 from convchain.hdl.registers import Build, Fault, Register, Status
 from convchain.synth.header import c_header
 from convchain.synth.tools import zig
-from tests.sim.small import SMALL
+from tests.support.small import SMALL
 
 
 def test_a_c99_compiler_sees_the_definitions_values(tmp_path):

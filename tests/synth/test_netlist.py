@@ -17,7 +17,7 @@ from convchain.synth.mapping import synthesise, synthesise_around_memories
 from convchain.synth.ports import flat_ports
 from convchain.synth.route import route
 from convchain.synth.tools import yosys
-from tests.sim.small import SMALL
+from tests.support.small import SMALL
 
 ECP5 = FAMILIES["ecp5"]
 

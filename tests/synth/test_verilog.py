@@ -6,7 +6,7 @@ import pytest
 
 from convchain.hdl.accelerator import Accelerator
 from convchain.synth.verilog import to_verilog
-from tests.sim.small import SMALL
+from tests.support.small import SMALL
 
 
 def needs(tool):

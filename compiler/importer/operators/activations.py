@@ -14,7 +14,7 @@ from ..limits import Unsupported
 from ..node import COMPARISONS, Node
 from ..registry import operator
 from .arithmetic import apply_curve, common_origin
-from .broadcasting import broadcast_roles
+from .broadcasting import broadcast_roles, by_channel
 
 _erf = np.vectorize(math.erf, otypes=[np.float64])
 
@@ -80,8 +80,7 @@ def function(builder: Builder, node: Node) -> Value:
     prefers=broadcast_roles,
 )
 def prelu(builder: Builder, node: Node) -> Value:
-    value, slope = builder.value(node.input()), node.floats("slope")
-    slopes = value.per_channel(slope)
+    value, (slopes,) = by_channel(builder, builder.value(node.input()), node.floats("slope"))
     if not np.ptp(slopes):
         return apply_curve(builder, value, Curve("LeakyRelu", _leaky, (None, float(slopes[0]))))
     above = builder.layer(Term.scaling(value.tensor), low=0.0)

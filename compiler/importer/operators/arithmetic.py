@@ -16,10 +16,9 @@ from ..draft import Term
 from ..layout import Value, roles_around, sizes
 from ..limits import FP16_MAX, SMALL_WEIGHT, Unsupported
 from ..node import Node
-from ..rearrange import tidy
 from ..registry import operator
 from ..tables import NO_TABLE, activation_for
-from .broadcasting import aligned, broadcast_roles, repeated
+from .broadcasting import aligned, broadcast_roles, by_channel, repeated
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "Add": np.add,
@@ -42,17 +41,7 @@ def affine(
     high: float = np.inf,
 ) -> Value:
     """``clip(value * scale + shift, low, high)``, with constants broadcast as ONNX does."""
-    constants = [np.asarray(constant, np.float64) for constant in (scale, shift)]
-    try:
-        gains, shifts = map(value.per_channel, constants)
-    except Unsupported:
-        # The one dimension along which the constants vary can be moved into the channels.
-        rank = len(value.shape)
-        varying = {i for c in constants for i, n in enumerate(c.shape, rank - c.ndim) if n > 1}
-        if len(varying) != 1 or min(varying) < 1 or builder.host_allowed:
-            raise
-        value = tidy(builder, value, roles_around(rank, *varying))
-        gains, shifts = map(value.per_channel, constants)
+    value, (gains, shifts) = by_channel(builder, value, scale, shift)
     tensor, rest = value.tensor, gains
     if 0 < np.abs(gains).max() < SMALL_WEIGHT:
         tensor, rest = builder.layer(Term.scaling(tensor, SMALL_WEIGHT)), gains / SMALL_WEIGHT

@@ -1,12 +1,14 @@
 """Repeats values, and brings the operands of an elementwise operator into one layout and size."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from convchain.compiler.interface import Shape
 from convchain.compiler.network import Tensor
 
 from ..builder import Builder
-from ..layout import Digit, Digits, Value, roles_around, sizes
+from ..draft import Floats
+from ..layout import AXES, Digit, Digits, Value, roles_around, sizes
 from ..limits import Unsupported
 from ..node import Node
 from ..rearrange import likely_roles, tidy
@@ -26,6 +28,21 @@ def broadcast_roles(node: Node) -> str | None:
                 return roles.replace("h", "w").replace("n", "h")
             return roles
     return None
+
+
+def by_channel(builder: Builder, value: Value, *constants: ArrayLike) -> tuple[Value, list[Floats]]:
+    """The value in a layout where each constant is one number per channel, and those numbers."""
+    arrays = [np.asarray(constant, np.float64) for constant in constants]
+    try:
+        return value, list(map(value.per_channel, arrays))
+    except Unsupported:
+        # The one dimension along which the constants vary can be moved into the channels.
+        rank = len(value.shape)
+        varying = {i for a in arrays for i, n in enumerate(a.shape, rank - a.ndim) if n > 1}
+        if len(varying) != 1 or min(varying) < 1 or builder.host_allowed:
+            raise
+        value = tidy(builder, value, roles_around(rank, *varying))
+        return value, list(map(value.per_channel, arrays))
 
 
 def aligned(builder: Builder, node: Node, values: list[Value]) -> tuple[list[Value], list[Digits]]:
@@ -76,14 +93,15 @@ def _stretched(builder: Builder, tensor: Tensor, axis: str, times: int) -> Tenso
     return tensor
 
 
-def _expanded(builder: Builder, value: Value, shape: Shape) -> Value:
+def _expanded(builder: Builder, node: Node, value: Value, shape: Shape) -> Value:
     """Repeat the dimensions of size 1 that are longer in `shape`."""
     dimensions = [i for i, n in enumerate(shape) if n != value.shape[i]]
-    if axes := value.axes_of(dimensions):
+    interleaves = len(node.output.shape) > len(AXES) and all(shape[i - 1] > 1 for i in dimensions)
+    if not interleaves and (axes := value.axes_of(dimensions)):
         target = {axis: shape[i] for i, axis in axes.items()}
         return value.resized(repeated(builder, value.tensor, target), axes)
-    # With no axis to spare, the copies share that of the dimension before them, so that a
-    # Reshape which joins the two is free. Keras writes UpSampling2D so.
+    # The copies share the axis of the dimension before them, so that a Reshape which joins the
+    # two is free. Keras writes UpSampling2D so.
     tensor, groups = value.tensor, value.groups()
     for i in dimensions:
         axis = next((d.axis for g in groups[i::-1] for d in g[::-1] if d.axis != "n"), "c")
@@ -101,13 +119,16 @@ def expand(builder: Builder, node: Node) -> Value:
     small, shape = builder.value(node.input()), node.output.shape
     small = small.reshaped((1,) * (len(shape) - len(small.shape)) + small.shape)
     builder.unexpanded[node.output] = small
-    return _expanded(builder, small, shape)
+    return _expanded(builder, node, small, shape)
 
 
 @operator("Tile", support="Over rows, columns or channels, as in Keras's `UpSampling2D`")
 def tile(builder: Builder, node: Node) -> Value:
     value = builder.value(node.input())
     pairs = list(zip(node.integers("repeats"), value.shape, strict=True))
-    value = value.reshaped(tuple(n for _, size in pairs for n in (1, size)))
-    copies = _expanded(builder, value, tuple(n for pair in pairs for n in pair))
-    return copies.reshaped(node.output.shape)
+    spaced = value.reshaped(tuple(n for _, size in pairs for n in (1, size)))
+    copies = _expanded(builder, node, spaced, tuple(n for pair in pairs for n in pair))
+    copies = copies.reshaped(node.output.shape)
+    # A longer dimension and its copies lie along different axes, which few operators can read.
+    is_split = any(min(pair) > 1 for pair in pairs)
+    return tidy(builder, copies, likely_roles([value])) if is_split else copies

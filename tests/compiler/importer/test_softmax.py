@@ -6,9 +6,9 @@ import pytest
 from convchain.compiler.importer import import_model
 from convchain.hdl.errors import InputError
 from convchain.sim.session import Session
-from tests.sim.small import SMALL
 from tests.support.float_network import checked, onnx_runtime
 from tests.support.models import ModelBuilder
+from tests.support.small import SMALL
 
 
 @pytest.mark.parametrize("opset", [11, 22])
