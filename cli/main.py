@@ -4,6 +4,7 @@ import importlib
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -39,4 +40,6 @@ def console() -> NoReturn:
         # `nohup` has already chosen to ignore its signal.
         if number.name in ("SIGTERM", "SIGHUP") and signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, lambda received, _: sys.exit(128 + received))
+    # Amaranth would list every part of a design whose elaboration was cut short.
+    warnings.filterwarnings("ignore", ".* created but never used")
     sys.exit(main())

@@ -25,8 +25,8 @@ def replacing(path: Path) -> Iterator[Path]:
         target = path.resolve()
         draft = target.with_name(f".{secrets.token_hex(8)}{path.suffix}")
         target.parent.mkdir(parents=True, exist_ok=True)
-        draft.touch()
         try:
+            draft.touch()
             yield draft
             draft.replace(target)
         finally:

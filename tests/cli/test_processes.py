@@ -44,6 +44,7 @@ def interrupt(process, folder, pattern, number):
     while not any(folder.glob(pattern)):
         assert process.poll() is None, process.stderr.read()
         time.sleep(0.01)
+    time.sleep(0.05)  # So that `generate` has a part of the design in hand.
     process.send_signal(number)
     assert (process.communicate()[1], process.returncode) == (b"", 128 + number)
 
