@@ -18,12 +18,10 @@ from tests.support.soak import check
 def attempt(seed: int) -> str:
     try:
         check(seed)
-    except InputError as error:
-        print(f"seed {seed} is refused: {error}", flush=True)
-        return "refused"
     except Exception as error:
         print(f"seed {seed}: {error!r}", flush=True)
-        return "failed"
+        too_large = isinstance(error, InputError) and "do not fit in line buffers" in str(error)
+        return "refused" if too_large else "failed"
     return "passed"
 
 

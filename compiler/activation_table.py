@@ -29,7 +29,8 @@ CEILING = 1.5 * 2.0**16
 """Stands in for larger values: a segment can hold it, and it reads as infinity."""
 FAR = 1e30
 """Stands in for an infinite input, where formulas such as x * sigmoid(x) give NaN."""
-MUST_BE_FINITE = 2.0 ** (FINE_EXPONENTS.stop - 15)
+FINE_LOW, FINE_HIGH = (2.0 ** (end - 15) for end in (FINE_EXPONENTS.start, FINE_EXPONENTS.stop))
+"""The magnitudes between which segments are fine."""
 UNIT_BIAS = 15 + BASE_BITS - 2
 """A segment's values count in units of 2^(exponent - UNIT_BIAS)."""
 CUT_BITS = BASE_BITS - 1 - KEPT_BITS
@@ -50,7 +51,7 @@ def _sample(function: Callable[[Floats], Floats], bits: NDArray[np.uint16]) -> F
         x = bits.view(np.float16).astype(np.float64)
         x = np.where(np.isfinite(x), x, np.where(bits & SIGN, -FAR, FAR))
         y = np.broadcast_to(np.asarray(function(x.copy()), np.float64), x.shape)
-    unfit = np.isnan(y) | (np.abs(y) >= OVERFLOW) & (np.abs(x) < MUST_BE_FINITE)
+    unfit = np.isnan(y) | (np.abs(y) >= OVERFLOW) & (np.abs(x) < FINE_HIGH)
     if unfit.any():
         at = unfit.argmax()
         raise InputError(f"the activation gives {y[at]:g} at {x[at]:g}, which FP16 cannot hold")

@@ -35,6 +35,11 @@ class Term:
         nearest = np.clip(channels, 0, tensor.channels - 1)
         return cls(tensor, (nearest == channels).astype(np.float64).reshape(1, -1, 1, 1), nearest)
 
+    @classmethod
+    def total(cls, tensor: Tensor, scale: float) -> "Term":
+        """The sum of all channels."""
+        return cls(tensor, np.full((1, 1, 1, tensor.channels), scale), np.zeros(1, np.int64))
+
     @property
     def keeps_channels(self) -> bool:
         """Each output channel reads just the input channel of the same number."""

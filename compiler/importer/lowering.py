@@ -145,7 +145,7 @@ class _Lowering:
         builder, entry = self.builder, OPERATORS.get(node.operator)
         if node.schema is None and not node.proto.domain:
             raise Unsupported("it is not an ONNX operator of this opset")
-        if entry is None or node.schema is None:
+        if entry is None:
             raise Unsupported("the accelerator has no such operator")
         if not self._has_inputs(node):
             raise Unsupported("it reads a value from the host")

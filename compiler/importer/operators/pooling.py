@@ -115,8 +115,7 @@ def reduce(builder: Builder, node: Node) -> Value:
     if "c" in axes and how == "Max":
         tensor = largest_channel(builder, tensor)
     elif "c" in axes:
-        weights = np.full((1, 1, 1, tensor.channels), 1 / tensor.channels if how == "Mean" else 1.0)
-        tensor = builder.layer(Term(tensor, weights, np.zeros(1, np.int64)))
+        tensor = builder.layer(Term.total(tensor, 1 / tensor.channels if how == "Mean" else 1.0))
     kept = [group for i, group in enumerate(groups) if i not in reduced]
     return Value.joined(tensor, kept).reshaped(node.output.shape)
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from convchain.hdl.activation import FINE_EXPONENTS
+from convchain.compiler.activation_table import FINE_HIGH, FINE_LOW
 
 from ..builder import Builder
 from ..curve import Curve
@@ -17,12 +17,11 @@ from ..registry import operator
 from .broadcasting import repeated
 from .pooling import largest_channel
 
-_SCALE = 2.0 ** (FINE_EXPONENTS.start - 15)
-_LONGEST = 1 << len(FINE_EXPONENTS)
+_LONGEST = int(FINE_HIGH / FINE_LOW)
 """A sum of n terms lies between 1 and n. Scaled, it must stay on the table's fine segments."""
 _NEGLIGIBLE = -24.0
 _EXP = Curve("Exp", lambda x: np.exp(np.minimum(x, 0)))
-_RECIPROCAL = Curve("Reciprocal", lambda x: _SCALE / np.maximum(x, _SCALE))
+_RECIPROCAL = Curve("Reciprocal", lambda x: FINE_LOW / np.maximum(x, FINE_LOW))
 
 
 @operator(
@@ -45,6 +44,6 @@ def softmax(builder: Builder, node: Node) -> Value:
     powers = builder.layer(
         Term.scaling(logits), Term.scaling(peak, -1), low=_NEGLIGIBLE, curve=_EXP
     )
-    total = Term(powers, np.full((1, 1, 1, length), _SCALE), np.zeros(1, np.int64))
+    total = Term.total(powers, FINE_LOW)
     share = repeated(builder, builder.layer(total, curve=_RECIPROCAL), channels)
     return value.on(builder.layer(Term.scaling(powers), factor=share)).reshaped(node.output.shape)
